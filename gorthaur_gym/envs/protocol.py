@@ -78,6 +78,12 @@ class Protocol:
         """Whether rounds need a `Session`, instead of blocks that are sampled in advance."""
         return not self.allow_repeats or self.slate_size > 1 or self.episode_length is not None
 
+    @property
+    def primary_metric(self) -> str:
+        """The metric that tuning and rankings use by default."""
+        # Where users can leave, a policy that ends episodes early can have a high accuracy.
+        return "episode_return" if self.fatigue else "accuracy"
+
     def limit_episode_length(self, step_limit: int | None) -> Self:
         """Return a copy in which an `episode_length` is at most `step_limit`."""
         length = self.episode_length and limit_horizon(self.episode_length, step_limit)

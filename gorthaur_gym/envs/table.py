@@ -104,6 +104,7 @@ class TableEnv(gym.Env[Context, Any]):
         self.render_mode = render_mode
         protocol = self.scenario.protocol
         self.slate_size, self.episode_length = protocol.slate_size, protocol.episode_length
+        self.primary_metric = protocol.primary_metric
         self.observation_space = _make_observation_space(dataset, protocol.fatigue)
         self.action_space = (
             gym.spaces.MultiDiscrete([dataset.n_arms] * slate_size)

@@ -50,6 +50,7 @@ class Result(RunEvaluation):
         member_by_round: The index of the portfolio member that selected each action, or -1.
         marks: The rounds of the drifts' change points.
         engine: "compiled" or "step".
+        primary_metric: The environment's default metric for tuning and rankings.
         diversity_target: The agent's diversity target, if it has one.
         metric_targets: The agent's targets for other metrics.
         target_status: "met" if all targets were, "impossible" if one is, otherwise "missed".
@@ -72,6 +73,7 @@ class Result(RunEvaluation):
     examined: NDArray[np.bool_] | None = None
     episode_starts: NDArray[np.intp] | None = None
     available_arms: NDArray[np.bool_] | None = None
+    primary_metric: str = "accuracy"
     member_names: tuple[str, ...] = ()
     marks: list[int] = field(default_factory=list)
     new_user_accuracy: float | None = None

@@ -144,6 +144,7 @@ def run(
         engine="compiled" if is_compiled else "step",
         n_arms=problem.n_arms,
         available_arms=mask_source.available_arms,
+        primary_metric=getattr(env.unwrapped, "primary_metric", "accuracy"),
         member_names=capabilities.member_names,
         marks=[mark for mark in marks if mark < len(arrays["actions"])],
         new_user_accuracy=new_user_accuracy,
