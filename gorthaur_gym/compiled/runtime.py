@@ -181,21 +181,28 @@ def query_agent(
 def choose_slate(
     buffers: RuntimeBuffers, active_count: int, available_count: int, decisions: Floats
 ) -> int:
-    """Choose among the arms of `action_mask`, and open a decision for each slot.
+    """Choose distinct arms, and open a decision for each slot. More than one needs `read_mask`.
 
     Each row of `decisions` receives a probability, a member and an action. Return the count of
-    filled slots, which is lower if `choose` returned no available arm.
+    filled slots, which is lower if `choose` returned no available arm. Return INVALID, with no
+    state changed, for an invalid context or fewer available arms than slots.
     """
-    for slot in range(len(decisions)):
+    slate_size, active_arm_count = len(decisions), buffers.arm_counts[ACTIVE_ARMS]
+    if active_count == INVALID or min(available_count, active_arm_count) < slate_size:
+        return INVALID
+    has_mask = slate_size > 1 or available_count < active_arm_count
+    action_mask = buffers.action_mask if has_mask else buffers.active_mask
+    for slot in range(slate_size):
         buffers.slot_index[0] = slot
         action = query_agent(buffers, CHOOSE, active_count, available_count - slot)
         buffers.slot_index[0] = 0
         decisions[slot, PROBABILITY] = buffers.decision_info[PROBABILITY]
         decisions[slot, MEMBER], decisions[slot, ACTION] = buffers.decision_info[MEMBER], action
-        if not (0 <= action < len(buffers.action_mask) and buffers.action_mask[action]):
+        if not (0 <= action < len(action_mask) and action_mask[action]):
             return slot
-        buffers.action_mask[action] = 0
-    return len(decisions)
+        if has_mask:
+            action_mask[action] = 0
+    return slate_size
 
 
 @kernel
