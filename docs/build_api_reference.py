@@ -6,14 +6,19 @@ Usage: python docs/build_api_reference.py [OUTPUT_DIRECTORY]
 import pkgutil
 import re
 import sys
+import textwrap
 import warnings
+from annotationlib import Format
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from enum import Enum
 from importlib import import_module
-from inspect import isclass, ismodule
+from inspect import Parameter, cleandoc, isclass, ismodule, signature
 from pathlib import Path
+from typing import is_protocol, is_typeddict
 
 import pdoc
+from docstring_parser import google
 
 DOCS_DIRECTORY = Path(__file__).parent
 PACKAGES = ("gorthaur_gym", "gorthaur_agents")
@@ -38,6 +43,7 @@ PUBLIC_PATHS = (
 )
 MODULE_PATTERN = rf"(?:{'|'.join(PACKAGES)})(?:\.\w+)*"
 ENTRY_POINT_GROUP = "gorthaur_gym.agents"
+ARGS_SECTION = re.compile(r"^Args:\n(?: +.*\n)+", re.MULTILINE)
 
 
 def find_import_paths(text: str) -> Iterator[str]:
@@ -83,14 +89,66 @@ def select_members(paths: Iterable[str]) -> list[str]:
     return sorted(whole_modules | members.keys())
 
 
-def build_reference(output_directory: Path) -> None:
+def select_public_modules() -> list[str]:
+    """Return the names of the modules to publish, each limited to its public members."""
     pages = [*DOCS_DIRECTORY.rglob("*.md"), DOCS_DIRECTORY.parent / "README.md"]
     shown_paths = [path for page in pages for path in find_import_paths(page.read_text("utf-8"))]
-    module_names = select_members([*PACKAGES, *PUBLIC_PATHS, *shown_paths])
+    return select_members([*PACKAGES, *PUBLIC_PATHS, *shown_paths])
+
+
+def iterate_public_objects(module_names: Iterable[str]) -> Iterator[pdoc.doc.Doc]:
+    """Yield the project's public objects in the modules, and their classes' public members."""
+    for module_name in module_names:
+        for doc in pdoc.doc.Module.from_name(module_name).members.values():
+            for member in (doc, *(doc.members.values() if doc.kind == "class" else ())):
+                is_hidden = "@private" in member.docstring or doc.name.startswith("_")
+                is_internal = is_hidden or member.name.startswith("_")
+                if member.taken_from[0].startswith(PACKAGES) and not is_internal:
+                    yield member
+
+
+def get_constructor_parameters(cls: type) -> dict[str, Parameter]:
+    """Return the parameters of a constructor that the project defines."""
+    if issubclass(cls, (Enum, BaseException)) or is_protocol(cls) or is_typeddict(cls):
+        return {}
+    return dict(signature(cls, annotation_format=Format.STRING).parameters)
+
+
+def find_descriptions(cls: type) -> dict[str, str]:
+    """Return each `Args:` and `Attributes:` entry of `cls` and its bases. The nearest one wins."""
+    return {
+        entry.arg_name.lstrip("*"): entry.description
+        for base in reversed(cls.__mro__)
+        if base.__module__.startswith((*PACKAGES, cls.__module__))
+        for entry in google.parse(base.__doc__).params
+        if entry.description
+    }
+
+
+def inherit_settings(doc: pdoc.doc.Class) -> None:
+    """Make the `Args:` section of `doc` list every constructor parameter, inherited or not."""
+    docstring, descriptions = cleandoc(doc.docstring) + "\n", find_descriptions(doc.obj)
+    entries = [
+        f"{name}: {descriptions[name]}".replace("\n", "\n    ") + "\n"
+        for name in get_constructor_parameters(doc.obj)
+        if name in descriptions
+    ]
+    section = "Args:\n" + textwrap.indent("".join(entries), "    ") if entries else ""
+    if match := ARGS_SECTION.search(docstring):
+        doc.docstring = docstring.replace(match[0], section)
+    elif "Attributes:" not in docstring:
+        doc.docstring = f"{docstring}\n{section}"
+
+
+def build_reference(output_directory: Path) -> None:
+    module_names = select_public_modules()
     pdoc.render.configure(
         docformat="google", show_source=False, template_directory=DOCS_DIRECTORY / "api_template"
     )
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as records:
+        for doc in iterate_public_objects(module_names):
+            if doc.kind == "class":
+                inherit_settings(doc)
         pdoc.pdoc(*module_names, output_directory=output_directory)
     if records:
         raise SystemExit("\n".join(sorted({str(record.message) for record in records})))
