@@ -129,7 +129,7 @@ def _align_arms(dataset: Dataset, problem: Problem) -> dict[str, Any]:
     if isinstance(dataset.rewards, np.ndarray):
         check_size("the aligned rewards", 8 * dataset.n_rows * problem.n_arms)
     changes: dict[str, Any] = {"arm_names": known_names, "arm_ids": ()}
-    for field in ("rewards", "offered", "ratings"):
+    for field in ("rewards", "offered", "ratings", "reward_timestamps"):
         if (matrix := getattr(dataset, field)) is not None:
             changes[field] = scatter_columns(matrix, indices, problem.n_arms)
     for field in ("arm_features", "arm_categories"):

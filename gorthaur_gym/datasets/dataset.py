@@ -51,6 +51,8 @@ class Dataset:
         timestamps: The time of each row, as numbers or datetimes, for `arrival_order="time"`.
             Datetimes are stored as Unix seconds.
         arm_timestamps: The time from which each arm is available in that order.
+        reward_timestamps: An n×k SciPy CSR array that stores, for each rated pair, the time of the
+            last rating or event that its reward depends on. A stored 0 is a time.
         encoder: The encoder that produced `contexts`, for encoding new rows.
         source_columns: The input of `encoder`, for a trained agent that has another encoder.
         name: The dataset's label in results.
@@ -75,6 +77,7 @@ class Dataset:
     category_names: Sequence[str] = ()
     timestamps: Any = None
     arm_timestamps: Any = None
+    reward_timestamps: Matrix | None = None
     ontology: Any = None
     segments: Mapping[str, Any] = field(default_factory=dict)
     encoder: "Encoder | None" = None
@@ -107,8 +110,9 @@ class Dataset:
             validated["offered"] = as_binary_matrix("offered", self.offered, rewards.shape)
             if len(empty_rows := np.flatnonzero(validated["offered"].sum(axis=1) == 0)):
                 raise ValueError(f"offered has no available arm in row {empty_rows[0]}")
-        if self.ratings is not None:
-            validated["ratings"] = as_float_matrix("ratings", self.ratings, rewards.shape)
+        for name in ("ratings", "reward_timestamps"):
+            if (matrix := getattr(self, name)) is not None:
+                validated[name] = as_float_matrix(name, matrix, rewards.shape)
         if self.arm_features is not None:
             validated["arm_features"] = as_float_matrix("arm_features", self.arm_features)
             if validated["arm_features"].shape[0] != arm_count:

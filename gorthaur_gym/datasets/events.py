@@ -37,9 +37,10 @@ def import_events(
     fields = interactions.extract_fields(strict_timestamps=True)
     order, starts = interactions.group_pairs()
     rewards = np.maximum.reduceat(rewards[order], starts)
+    times = interactions.reduce_times(order, starts)
     order = order[starts]
     del starts  # lowers the peak memory
-    return fields | interactions.build_matrices(order, rewards=rewards)
+    return fields | interactions.build_matrices(order, times, rewards=rewards)
 
 
 def _get_rewards(

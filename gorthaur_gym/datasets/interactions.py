@@ -101,7 +101,7 @@ class Interactions:
         fields |= self._encoding.encode_contexts(self._join(self.users), user_codes, situations)
         if (item_rows := self._join(self.items)) is not None:
             fields |= self._encoding.encode_items(item_rows, self.items.ids)
-        times = read_timestamps(
+        times = self.times = read_timestamps(
             self.table, self._options.timestamp_column, strict=strict_timestamps
         )
         if times is not None:
@@ -126,7 +126,9 @@ class Interactions:
             pairs = pairs[order]
         return order, np.flatnonzero(np.r_[True, pairs[1:] != pairs[:-1]])
 
-    def build_matrices(self, indices: NDArray[np.intp], **entries: NDArray[Any]) -> dict[str, Any]:
+    def build_matrices(
+        self, indices: NDArray[np.intp], times: NDArray[np.float64] | None, **entries: NDArray[Any]
+    ) -> dict[str, Any]:
         """Return `offered`, and a matrix of each of `entries` at the interactions `indices`."""
         coordinates = self.row_codes[indices], self.items.codes[indices]
         del self.table, self.row_codes, self.users, self.items
@@ -134,7 +136,14 @@ class Interactions:
             entries["offered"] = np.ones(len(indices), np.int8)
         is_dense = 2 * len(indices) >= math.prod(self._shape)
         build = partial(build_matrix, coordinates=coordinates, shape=self._shape, dense=is_dense)
-        return {name: build(values) for name, values in entries.items()}
+        return {name: build(values) for name, values in entries.items()} | {
+            "reward_timestamps": None
+            if times is None
+            else build(times, dense=False, keep_zeros=True)
+        }
+
+    def reduce_times(self, order: NDArray[np.intp], starts: NDArray[np.intp]) -> Any:
+        return None if self.times is None else np.maximum.reduceat(self.times[order], starts)
 
     def _join(self, id_column: IdColumn) -> pd.DataFrame | None:
         """Return the side table's row for each id, without the key, or None without a table."""

@@ -119,14 +119,20 @@ def as_timestamps(name: str, values: Any, count: int) -> NDArray[np.float64]:
 
 
 def build_matrix(
-    entries: NDArray[Any], coordinates: tuple[Any, Any], shape: tuple[int, int], *, dense: bool
+    entries: NDArray[Any],
+    coordinates: tuple[Any, Any],
+    shape: tuple[int, int],
+    *,
+    dense: bool,
+    keep_zeros: bool = False,
 ) -> Matrix:
     """Return a matrix with `entries` at the (rows, columns) `coordinates`, and 0 elsewhere."""
     from scipy.sparse import csr_array
 
     rows, columns = (np.asarray(indices, np.int32) for indices in coordinates)
     matrix = csr_array((entries, (rows, columns)), shape)
-    matrix.eliminate_zeros()
+    if not keep_zeros:
+        matrix.eliminate_zeros()
     return matrix.toarray() if dense else matrix
 
 
@@ -135,7 +141,8 @@ def scatter_columns(matrix: Matrix, indices: NDArray[np.intp], column_count: int
     shape = matrix.shape[0], column_count
     if is_sparse(matrix):
         entries = matrix.tocoo()
-        return build_matrix(entries.data, (entries.row, indices[entries.col]), shape, dense=False)
+        coordinates = entries.row, indices[entries.col]
+        return build_matrix(entries.data, coordinates, shape, dense=False, keep_zeros=True)
     scattered = np.zeros(shape, matrix.dtype)
     scattered[:, indices] = matrix
     return scattered

@@ -31,9 +31,11 @@ def import_ratings(
     values = parse_numbers(interactions.table, interactions.value_column)
     _check_rating_range(interactions.table, interactions.value_column, values, threshold)
     fields = interactions.extract_fields(strict_timestamps=options.timestamp is not None)
-    indices, values = _deduplicate_ratings(interactions, values, repeats)
+    order, starts = interactions.group_pairs()
+    times = interactions.reduce_times(order, starts)
+    indices, values = _deduplicate_ratings(interactions, values, repeats, order, starts)
     rewards = values if threshold is None else values >= threshold
-    return fields | interactions.build_matrices(indices, rewards=rewards, ratings=values)
+    return fields | interactions.build_matrices(indices, times, rewards=rewards, ratings=values)
 
 
 def _check_rating_range(
@@ -53,10 +55,13 @@ def _check_rating_range(
 
 
 def _deduplicate_ratings(
-    interactions: Interactions, values: NDArray[np.float64], repeats: str
+    interactions: Interactions,
+    values: NDArray[np.float64],
+    repeats: str,
+    order: NDArray[np.intp],
+    starts: NDArray[np.intp],
 ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     """Return an index into the table and a rating for each distinct pair, sorted by pair."""
-    order, starts = interactions.group_pairs()
     values = values[order]
     if len(starts) == len(order):
         return order, values

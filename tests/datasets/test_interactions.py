@@ -41,6 +41,8 @@ def test_from_events_matches_pandas(context_columns):
     np.testing.assert_array_equal(to_dense(dataset.offered), expected.notna())
     np.testing.assert_array_equal(dataset.timestamps, log.groupby(keys)["timestamp"].min())
     np.testing.assert_array_equal(dataset.arm_timestamps, log.groupby("item")["timestamp"].min())
+    last_times = log.pivot_table("timestamp", keys, "item", "max", fill_value=0)
+    np.testing.assert_array_equal(dataset.reward_timestamps.toarray(), last_times)
     rows = expected.index.to_frame(index=False)
     assert dataset.users.tolist() == rows["user"].astype(str).tolist()
     if context_columns:
@@ -151,7 +153,7 @@ def test_align_dataset_applies_trained_numeric_encoding(encodings):
     users = pd.DataFrame({"user": [1, 2], "age": [20, 40]})
     trained = Dataset.from_ratings(RATINGS, users, numeric_encoding=encodings[0])
     items = pd.DataFrame({"item": [*"ab"], "tags": ["x|y", "y"]})
-    ratings = RATINGS.assign(timestamp=[5, 7, 6])
+    ratings = RATINGS.assign(timestamp=[0, 7, 6])
     dataset = Dataset.from_ratings(
         ratings, users.assign(age=30), items, numeric_encoding=encodings[1]
     )
@@ -166,7 +168,9 @@ def test_align_dataset_applies_trained_numeric_encoding(encodings):
     assert aligned.context_type == trained.context_type
     assert aligned.contexts.tolist() == [[0, 1] if encodings[0] == "bins" else [0]] * 2
     assert aligned.arm_categories.tolist() == [[0, 1], [0, 0], [1, 1]]
-    assert (aligned.timestamps.tolist(), aligned.arm_timestamps.tolist()) == ([5, 6], [5, 5, 7])
+    assert (aligned.timestamps.tolist(), aligned.arm_timestamps.tolist()) == ([0, 6], [0, 0, 7])
+    times = aligned.reward_timestamps
+    assert (times.nnz, times.toarray().tolist()) == (3, [[0, 0, 7], [6, 0, 0]])
 
 
 @pytest.mark.parametrize(
