@@ -11,6 +11,7 @@ from gorthaur_gym.datasets.dataset import Dataset
 from gorthaur_gym.envs import drifts
 from gorthaur_gym.envs.ids import register_ids
 from gorthaur_gym.envs.protocol import Fatigue
+from gorthaur_gym.harness.simulation.metric import Metric
 from gorthaur_gym.harness.simulation.result import Result
 from gorthaur_gym.harness.simulation.run import run
 
@@ -31,6 +32,7 @@ __all__ = [
     "DecisionLog",
     "Encoder",
     "Fatigue",
+    "Metric",
     "Problem",
     "Range",
     "Result",

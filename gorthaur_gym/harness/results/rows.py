@@ -72,6 +72,7 @@ def _compute_curves(result: Result) -> RunRow:
     window_sizes, actions = np.diff(edges) * result.slate_size, result.actions.ravel()
     reward_sums = np.add.reduceat(result.rewards, edges[:-1])
     pulls = np.array([np.bincount(actions[w], minlength=result.n_arms) for w in windows])
+    pulls = pulls[:, result._counted_arms]
     member_shares = np.empty(0)
     if member_count:
         bins = result.member_by_round.ravel() + 1  # -1 means that no member was selected

@@ -17,11 +17,12 @@ _CHUNK_SIZE = 2**20
 
 
 def compute_phase_metrics(
-    actions: NDArray[Any], rewards: NDArray[np.float64], marks: Sequence[int], arm_count: int
+    actions: NDArray[Any], rewards: NDArray[np.float64], marks: Sequence[int], arms: NDArray[Any]
 ) -> list[dict[str, Any]]:
     """Return a record per phase. The baseline for recovery is the second half of phase 1.
 
     With slates, `actions` has a column per slot, and `rewards` is the mean over a round's slots.
+    `arms` is a mask of the arms that count in diversity.
     """
     boundaries = [0, *(mark for mark in marks if mark < len(rewards)), len(rewards)]
     baseline_rewards = rewards[boundaries[1] // 2 : boundaries[1]]
@@ -33,7 +34,7 @@ def compute_phase_metrics(
             "rounds": stop - start,
             "accuracy": float(rewards[start:stop].mean()),
             "diversity": compute_diversity(
-                np.bincount(actions[start:stop].ravel(), minlength=arm_count)
+                np.bincount(actions[start:stop].ravel(), minlength=len(arms))[arms]
             ),
             "rounds_to_recover": (
                 compute_recovery_time(rewards[start:stop], mean, variance) if start else None
@@ -67,10 +68,8 @@ def compute_recovery_time(rewards: NDArray[np.float64], mean: float, variance: f
     return 0 if is_noise else recovery_time
 
 
-def summarize_recovery(phases: Sequence[dict[str, Any]]) -> dict[str, float | None]:
+def summarize_recovery(phases: Sequence[dict[str, Any]]) -> dict[str, float]:
     """Average over the change points. A phase without recovery contributes its full length."""
-    if len(phases) < 2:
-        return {"rounds_to_recover": None, "recovered": None}
     pairs = [(phase["rounds_to_recover"], phase["rounds"]) for phase in phases[1:]]
     censored_times = [length if time is None else time for time, length in pairs]
     return {

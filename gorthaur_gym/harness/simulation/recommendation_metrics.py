@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gorthaur_gym.core.metrics import compute_entropy, compute_gini, compute_jaccard_distances
+from gorthaur_gym.core.metrics import compute_jaccard_distances
 from gorthaur_gym.datasets.dataset import Dataset
 
-HIT_CUTOFFS = {f"hits_at_{cutoff}": cutoff for cutoff in (5, 10, 20, 40)}
+type UserTotals = tuple[NDArray[Any], NDArray[Any]]  # numerators and denominators, by user index
+
 RECORD_METRICS = ("novelty", "user_diversity", "repeat_rate", "first_time_accuracy")
 RECOMMENDATION_METRICS = (
     *("coverage", "gini", "entropy", *RECORD_METRICS, "ndcg", "intra_list_diversity"),
-    *(*HIT_CUTOFFS, "episode_return", "episode_length"),
+    *("hits_at_5", "hits_at_10", "hits_at_20", "hits_at_40", "episode_return", "episode_length"),
 )
+HIT_CUTOFFS = {f"hits_at_{cutoff}": cutoff for cutoff in (5, 10, 20, 40)}
 _CHUNK_SIZE = 2**18
 _MAX_DENSE_PAIRS = 2**26
 
@@ -38,24 +40,48 @@ class RunRecord:
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        dataset, slate_size = self.dataset, self.actions.shape[1]
+        return {name: float(n.sum() / d.sum()) for name, (n, d) in self.user_totals.items()}
+
+    @cached_property
+    def slot_counts(self) -> NDArray[np.float64]:
+        """The number of slots of each user."""
+        row_counts = count_values(self.rows, self.dataset.n_rows)
+        return self.actions.shape[1] * np.bincount(self.dataset.user_indices, row_counts)
+
+    @cached_property
+    def reward_sums(self) -> NDArray[np.float64]:
+        return self.sum_by_user(self.rewards)
+
+    @cached_property
+    def user_totals(self) -> dict[str, UserTotals]:
+        dataset, slate_size, slot_counts = self.dataset, self.actions.shape[1], self.slot_counts
         first_slots = self._find_first_slots()
-        slot_counts = slate_size * np.bincount(
-            dataset.user_indices, count_values(self.rows, dataset.n_rows)
-        )
         first_users = dataset.user_indices[self.rows[first_slots // slate_size]]
-        distinct_counts = np.bincount(first_users, minlength=len(slot_counts))[slot_counts > 0]
-        limits = np.minimum(slot_counts[slot_counts > 0], self.available_arms.sum())
-        pulls = count_values(self.actions.ravel(), dataset.n_arms)
-        metrics = {
-            "novelty": pulls @ _compute_arm_novelties(dataset) / self.actions.size,
-            "user_diversity": np.minimum(distinct_counts / limits, 1).mean(),
-            "repeat_rate": 1 - len(first_slots) / self.actions.size,
-            "first_time_accuracy": self.rewards.ravel()[first_slots].mean(),
+        distinct_counts = np.bincount(first_users, minlength=len(slot_counts))
+        first_sums = np.bincount(first_users, self.rewards.ravel()[first_slots], len(slot_counts))
+        limits = np.minimum(slot_counts, self.available_arms.sum()).clip(min=1)
+        totals = {
+            "novelty": (self.sum_by_user(self.actions, _compute_novelties(dataset)), slot_counts),
+            "user_diversity": (np.minimum(distinct_counts / limits, 1), slot_counts > 0),
+            "repeat_rate": (slot_counts - distinct_counts, slot_counts),
+            "first_time_accuracy": (first_sums, distinct_counts),
         }
         if slate_size > 1 and dataset.arm_categories is not None:
-            metrics["intra_list_diversity"] = self._compute_intra_list_diversity()
-        return {name: float(value) for name, value in metrics.items()}
+            totals["intra_list_diversity"] = self._sum_slate_distances(), slot_counts
+        return totals
+
+    def sum_by_user(
+        self, values: NDArray[Any], lookup_table: NDArray[Any] | None = None
+    ) -> NDArray[np.float64]:
+        """Sum `values`, or `lookup_table[values]`, which have a row per round, for each user."""
+        row_count = self.dataset.n_rows
+        row_sums, chunk_size = np.zeros(row_count), max(_CHUNK_SIZE, row_count)
+        for start in range(0, len(self.rows), chunk_size):
+            chunk = values[start : start + chunk_size]
+            chunk = chunk if lookup_table is None else lookup_table.take(chunk)
+            chunk = chunk.ravel() if chunk.size == len(chunk) else chunk.sum(axis=1)
+            row_sums += np.bincount(self.rows[start : start + chunk_size], chunk, row_count)
+        return np.bincount(self.dataset.user_indices, row_sums)
 
     def _find_first_slots(self) -> NDArray[np.intp]:
         """Return the flat index of the first slot of each distinct (user, item) pair."""
@@ -78,14 +104,15 @@ class RunRecord:
             first_slots.append(start * slate_size + candidates[indices])
         return np.concatenate(first_slots)
 
-    def _compute_intra_list_diversity(self) -> float:
+    def _sum_slate_distances(self) -> NDArray[np.float64]:
+        """Return each user's sum, over slots, of the mean distance to the slate's other items."""
         categories, (round_count, slate_size) = self.dataset.arm_categories, self.actions.shape
         chunk_size = max(_CHUNK_SIZE // (slate_size * max(slate_size, categories.shape[1])), 1)
-        total = sum(
-            compute_jaccard_distances(categories[self.actions[start : start + chunk_size]]).sum()
-            for start in range(0, round_count, chunk_size)
-        )
-        return total / (round_count * slate_size * (slate_size - 1))
+        sums = [
+            compute_jaccard_distances(categories[chunk]).sum(axis=(1, 2))
+            for chunk in np.split(self.actions, range(chunk_size, round_count, chunk_size))
+        ]
+        return self.sum_by_user(np.concatenate(sums)) / (slate_size - 1)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"metrics": self.metrics}  # a pickled result must not contain the dataset
@@ -99,22 +126,19 @@ def count_values(values: NDArray[Any], length: int) -> NDArray[np.intp]:
     return counts
 
 
-def compute_exposure_metrics(pull_counts: NDArray[Any]) -> dict[str, float]:
-    return {
-        "coverage": float(np.mean(pull_counts > 0)),
-        "gini": compute_gini(pull_counts),
-        "entropy": compute_entropy(pull_counts),
-    }
+def get_episode_steps(episode_starts: NDArray[Any], round_count: int) -> NDArray[Any]:
+    """Return the index of each round within its episode."""
+    lengths = np.diff(episode_starts, append=round_count)
+    return np.arange(round_count) - episode_starts.repeat(lengths)
 
 
 def compute_hits_by_round(rewards: NDArray[Any], episode_starts: NDArray[Any]) -> NDArray[Any]:
     """Return, at index t, the mean over the episodes of the reward of their first t + 1 rounds."""
-    lengths = np.diff(episode_starts, append=len(rewards))
-    steps = np.arange(len(rewards)) - episode_starts.repeat(lengths)
+    steps = get_episode_steps(episode_starts, len(rewards))
     return np.bincount(steps, rewards).cumsum() / len(episode_starts)
 
 
-def _compute_arm_novelties(dataset: Dataset) -> NDArray[np.float64]:
+def _compute_novelties(dataset: Dataset) -> NDArray[np.float64]:
     """Return −log₂((users with a positive reward + 1) / (users + 1)) for each arm."""
     users, is_positive = dataset.user_indices, dataset.rewards > 0
     if (user_count := users.max() + 1) < len(users):

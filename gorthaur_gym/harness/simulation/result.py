@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from gorthaur_gym.core.metrics import compute_diversity
 from gorthaur_gym.harness.simulation.evaluation import RunEvaluation
-from gorthaur_gym.harness.simulation.phases import compute_phase_metrics, summarize_recovery
+from gorthaur_gym.harness.simulation.metric import Metric
+from gorthaur_gym.harness.simulation.metric_table import METRICS, REQUIREMENTS
+from gorthaur_gym.harness.simulation.phases import compute_phase_metrics
 from gorthaur_gym.harness.simulation.recommendation_metrics import (
-    HIT_CUTOFFS,
     RECOMMENDATION_METRICS,
-    compute_exposure_metrics,
+    UserTotals,
     compute_hits_by_round,
     count_values,
 )
@@ -41,7 +42,9 @@ class Result(RunEvaluation):
         rewards: The reward of each round; with slates, its click count.
         slot_rewards, examined: With slates, arrays like `actions`; otherwise None.
         episode_starts: With `episode_length`, the first round of each episode; otherwise None.
-        available_arms: A mask of the arms that were available in any round.
+        max_episode_length: With `fatigue`, the length of an episode whose user does not leave.
+        available_arms: A mask of the arms that were available in any round. Only these, and any
+            other that was pulled, count in diversity and in the exposure metrics.
         regret: The cumulative expected regret against the optimal policy for the observations.
         references: The expected accuracy of the `uniform` policy, the `best_arm` in hindsight and
             the `ceiling` (the optimal policy), on the rows sampled in this run.
@@ -55,6 +58,7 @@ class Result(RunEvaluation):
         metric_targets: The agent's targets for other metrics.
         target_status: "met" if all targets were, "impossible" if one is, otherwise "missed".
         custom_metrics: The values of the functions in the `metrics` of `run`.
+        metric_definitions: Their declarations, without the functions.
         notes: Statements that must accompany the metrics, such as "leaving is simulated".
         omitted_metrics: The reason for each metric that applies to the run but could not be
             computed reliably, by its key in `summary()`.
@@ -72,6 +76,7 @@ class Result(RunEvaluation):
     slot_rewards: NDArray[np.float64] | None = None
     examined: NDArray[np.bool_] | None = None
     episode_starts: NDArray[np.intp] | None = None
+    max_episode_length: int | None = None
     available_arms: NDArray[np.bool_] | None = None
     primary_metric: str = "accuracy"
     member_names: tuple[str, ...] = ()
@@ -81,11 +86,14 @@ class Result(RunEvaluation):
     metric_targets: dict[str, float] = field(default_factory=dict)
     target_status: str | None = None
     custom_metrics: dict[str, float | None] = field(default_factory=dict)
+    metric_definitions: dict[str, Metric] = field(default_factory=dict)
+    user_totals: dict[str, UserTotals] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     omitted_metrics: dict[str, str] = field(default_factory=dict)
 
     @property
     def slate_size(self) -> int:
+        """The number of slots of a round."""
         return self.actions.size // len(self.actions)
 
     @property
@@ -103,9 +111,18 @@ class Result(RunEvaluation):
         """The pull count of each arm."""
         return count_values(self.actions.ravel(), self.n_arms)
 
+    @cached_property
+    def _counted_arms(self) -> NDArray[np.bool_]:
+        return (self.pulls > 0) | (True if self.available_arms is None else self.available_arms)
+
+    @property
+    def _counted_pulls(self) -> NDArray[np.intp]:
+        return self.pulls[self._counted_arms]
+
     @property
     def diversity(self) -> float:
-        return compute_diversity(self.pulls)
+        """0 if one arm has all pulls, and 1 if the available arms have equal counts."""
+        return compute_diversity(self._counted_pulls)
 
     @cached_property
     def hits_by_round(self) -> NDArray[np.float64]:
@@ -114,24 +131,37 @@ class Result(RunEvaluation):
             return np.empty(0)
         return compute_hits_by_round(self.rewards, self.episode_starts)
 
-    @cached_property
+    @property
     def recommendation_metrics(self) -> dict[str, float | None]:
         """The metrics of exposure, repeats, slates and episodes; None if absent."""
-        is_counted = True if self.available_arms is None else self.available_arms
-        metrics: dict[str, Any] = {
-            "ndcg": self.ndcg,
-            **(self.record.metrics if self.record else {}),
-        }
-        metrics |= compute_exposure_metrics(self.pulls[is_counted | (self.pulls > 0)])
-        if self.episode_starts is not None:
-            hits = self.hits_by_round
-            metrics |= {name: hits[:cutoff].item(-1) for name, cutoff in HIT_CUTOFFS.items()}
-            metrics["episode_return"] = hits.item(-1)
-            metrics["episode_length"] = len(self.actions) / len(self.episode_starts)
-        return {
-            name: None if name in self.omitted_metrics else metrics.get(name)
-            for name in RECOMMENDATION_METRICS
-        }
+        return {name: self.compute_metric(name) for name in RECOMMENDATION_METRICS}
+
+    def compute_metric(self, name: str) -> float | None:
+        """Compute one metric of `summary()`, without the cost of the others.
+
+        Args:
+            name: A built-in metric, a custom one, or the accuracy of a segment.
+
+        Returns:
+            The value, or None if it does not apply to the run or was omitted.
+        """
+        if name in self.omitted_metrics:
+            return None
+        if not ((metric := METRICS.get(name)) and metric.function):
+            return self._get_named_metrics().get(name)
+        if name not in self._metric_cache:
+            is_applicable = all(REQUIREMENTS[key](self) for key in metric.requires)
+            value = metric.function(self) if is_applicable else None
+            self._metric_cache[name] = None if value is None else float(value)
+        return self._metric_cache[name]
+
+    @cached_property
+    def _metric_cache(self) -> dict[str, float | None]:
+        return {}
+
+    def _get_named_metrics(self) -> dict[str, float | None]:
+        segments = {f"{name}_accuracy": value for name, value in self.segment_accuracies.items()}
+        return {**segments, **self.references, **self.custom_metrics}
 
     @cached_property
     def members(self) -> "pd.DataFrame":
@@ -142,10 +172,17 @@ class Result(RunEvaluation):
         return pd.DataFrame(self.get_member_rows(), columns=columns)
 
     def get_member_rows(self) -> list[dict[str, Any]]:
+        """Return `members` without importing pandas.
+
+        Returns:
+            A dict for each row.
+        """
         rows, rewards = [], self.rewards if self.slot_rewards is None else self.slot_rewards
         for index, name in enumerate(self.member_names):
             is_selected = self.member_by_round == index
-            pulls = np.bincount(self.actions[is_selected], minlength=self.n_arms)
+            pulls = np.bincount(self.actions[is_selected], minlength=self.n_arms)[
+                self._counted_arms
+            ]
             slot_count = pulls.sum()
             rows.append(
                 {
@@ -167,15 +204,24 @@ class Result(RunEvaluation):
         return pd.DataFrame(self.get_phase_rows()).astype({"rounds_to_recover": float})
 
     def get_phase_rows(self) -> list[dict[str, Any]]:
+        """Return `phases` without importing pandas.
+
+        Returns:
+            A dict for each row.
+        """
+        return list(map(dict, self._phase_rows))
+
+    @cached_property
+    def _phase_rows(self) -> list[dict[str, Any]]:
         rewards = self.rewards / self.slate_size if self.slate_size > 1 else self.rewards
-        return compute_phase_metrics(self.actions, rewards, self.marks, self.n_arms)
+        return compute_phase_metrics(self.actions, rewards, self.marks, self._counted_arms)
 
     def summary(self) -> dict[str, Any]:
-        """Return the run's identity and metrics as a flat dict; inapplicable metrics are None."""
-        has_users = len(self.user_accuracies) > 0
-        percentile_10, median = (
-            np.percentile(self.user_accuracies, [10, 50]).tolist() if has_users else [None] * 2
-        )
+        """Compute all metrics.
+
+        Returns:
+            The run's identity and metrics as a flat dict; inapplicable metrics are None.
+        """
         return {
             "env": self.env,
             "agent": self.agent,
@@ -183,27 +229,21 @@ class Result(RunEvaluation):
             "simulated": self.simulated,
             "engine": self.engine,
             "rounds": len(self.actions),
-            "accuracy": self.accuracy,
-            "diversity": self.diversity,
-            "regret": None if np.isnan(self.regret) else self.regret,
-            "new_user_accuracy": self.new_user_accuracy,
-            "user_accuracy_p10": percentile_10,
-            "user_accuracy_median": median,
-            "mean_rating": self.mean_rating,
-            **self.recommendation_metrics,
+            **{name: self.compute_metric(name) for name, row in METRICS.items() if row.function},
             "diversity_target": self.diversity_target,
             **{f"{name}_target": target for name, target in self.metric_targets.items()},
             "target_status": self.target_status,
-            **summarize_recovery(self.get_phase_rows() if self.marks else []),
-            **{f"{name}_accuracy": value for name, value in self.segment_accuracies.items()},
-            **self.references,
-            **self.custom_metrics,
+            **self._get_named_metrics(),
             "notes": "; ".join(self.notes) or None,
             "omitted_metrics": self.format_omitted_metrics(),
         }
 
     def format_omitted_metrics(self) -> str | None:
-        """Return "metric[, metric]: reason; metric: reason", or None if none was omitted."""
+        """Format `omitted_metrics` as one line.
+
+        Returns:
+            "metric[, metric]: reason; metric: reason", or None if none was omitted.
+        """
         metrics_by_reason: dict[str, list[str]] = {}
         for metric, reason in self.omitted_metrics.items():
             metrics_by_reason.setdefault(reason, []).append(metric)
@@ -218,8 +258,13 @@ class Result(RunEvaluation):
             f"{''.join(f'; {note}' for note in self.notes)})"
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        self.summary()  # caches the metrics that need the dataset, which is not pickled
+        return vars(self)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"metric_targets": {}, "custom_metrics": {}} | state)  # of older pickles
+        names = "metric_targets", "custom_metrics", "metric_definitions", "user_totals"
+        vars(self).update({name: {} for name in names} | state)  # older pickles lack these
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__

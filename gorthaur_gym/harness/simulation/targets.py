@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from gorthaur_gym.core.metrics import compute_diversity, compute_gini, compute_jaccard_distances
 from gorthaur_gym.envs.scenario import Scenario
 from gorthaur_gym.harness.simulation.audit import AuditWrapper, Change
+from gorthaur_gym.harness.simulation.custom_metrics import TARGET_METRICS
+from gorthaur_gym.harness.simulation.metric_table import METRICS
 from gorthaur_gym.harness.simulation.omissions import UNAUDITED_REASON
 from gorthaur_gym.harness.simulation.result import MetricUnavailableError, Result
 
 _TOLERANCE = 0.01
-_TARGET_SIGNS = {"gini": -1, "intra_list_diversity": 1, "user_diversity": 1}  # -1: a maximum
 _MAX_CATEGORY_SETS = 1000  # for which all pairwise distances are computed
 _logger = logging.getLogger(__name__)
 
@@ -45,8 +46,8 @@ def _check_diversity_target(
     if (diversity := result.diversity) >= target - _TOLERANCE:
         return "met"
     message = f"{result.agent} reached a diversity of {diversity:.3f}; its target of {target:g}"
-    slot_count, arm_count = result.actions.size, result.n_arms
-    if compute_diversity(_compute_most_even_counts(result, scenario, arm_count)) < target:
+    slot_count, arm_count = result.actions.size, len(result._counted_pulls)
+    if compute_diversity(_compute_most_even_counts(result, scenario)) < target:
         unit = "slots" if result.slate_size > 1 else "rounds"
         _logger.warning(f"{message} is impossible with {slot_count:,} {unit} on {arm_count:,} arms")
         return "impossible"
@@ -55,7 +56,8 @@ def _check_diversity_target(
         raise MetricUnavailableError(
             "the target was not met, and a wrapper or subclass determines whether it was feasible"
         )
-    if scenario and not _is_diversity_feasible(result, scenario, target):
+    is_bounded = scenario and not scenario.protocol.is_interactive
+    if scenario and is_bounded and not _is_diversity_feasible(result, scenario, target):
         _logger.warning(f"{message} is impossible with the available arms")
         return "impossible"
     _logger.warning(f"{message} was missed")
@@ -65,19 +67,16 @@ def _check_diversity_target(
 def _is_diversity_feasible(result: Result, scenario: Scenario, target: float) -> bool:
     from gorthaur_gym.harness.simulation.ceiling import compute_accuracy_bound
 
-    if scenario.protocol.is_interactive:
-        counts = _compute_most_even_counts(result, scenario)
-        return compute_diversity(np.pad(counts, (0, result.n_arms - len(counts)))) >= target
     return not np.isnan(compute_accuracy_bound(scenario, target, len(result.actions)))
 
 
 def _check_metric_target(result: Result, name: str, scenario: Scenario | None) -> str:
-    if name not in _TARGET_SIGNS:
+    if name not in TARGET_METRICS[1:]:
         raise MetricUnavailableError(f"metric_targets has the unknown key {name!r}")
     if name in result.omitted_metrics:
         raise MetricUnavailableError(result.omitted_metrics[name])
-    target, sign = result.metric_targets[name], _TARGET_SIGNS[name]
-    if (value := result.recommendation_metrics[name]) is None:
+    target, sign = result.metric_targets[name], METRICS[name].sign
+    if (value := result.compute_metric(name)) is None:
         if result.record is None:
             raise MetricUnavailableError(f"{name} requires a table environment")
         _logger.warning(
@@ -107,12 +106,9 @@ def _compute_bound(result: Result, name: str, scenario: Scenario | None) -> floa
     return float(max_distance * (1 - counts @ (counts - 1) / (size * (size - 1))))
 
 
-def _compute_most_even_counts(
-    result: Result, scenario: Scenario | None, arm_count: int | None = None
-) -> NDArray[Any]:
-    """Return the most even pull counts of any policy; by default, over the available arms."""
-    assert result.available_arms is not None
-    arm_count, slot_count = arm_count or int(result.available_arms.sum()), result.actions.size
+def _compute_most_even_counts(result: Result, scenario: Scenario | None) -> NDArray[Any]:
+    """Return the most even pull counts of any policy, over the available arms."""
+    arm_count, slot_count = len(result._counted_pulls), result.actions.size
     if scenario and scenario.protocol.fatigue:  # the round count depends on the policy
         slot_count = min(scenario.horizon * result.slate_size, arm_count)
     return _spread_evenly(slot_count, arm_count)

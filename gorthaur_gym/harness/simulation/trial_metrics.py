@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gorthaur_gym.harness.simulation import targets
+from gorthaur_gym.harness.simulation.metric_table import METRICS
 from gorthaur_gym.harness.simulation.result import MetricUnavailableError, Result
 
 TARGET_TOLERANCE = 0.01
 
 
 def get_metric_value(result: Result, metric: str) -> float:
-    # The full summary would add a tenth to the time of a fast run.
-    value = result.accuracy if metric == "accuracy" else result.summary().get(metric)
+    value = result.compute_metric(metric)
     if value is None or not math.isfinite(value):
         reason = result.omitted_metrics.get(metric, f"its value is {value}")
         raise MetricUnavailableError(f"cannot tune for {metric} on {result.env}: {reason}")
@@ -26,8 +26,8 @@ def compute_target_shortfall(result: Result) -> float:
         return 0.0
     gaps = [(result.diversity_target or 0.0) - result.diversity]
     for name, target in result.metric_targets.items():
-        if (value := result.recommendation_metrics.get(name)) is not None:
-            gaps.append(value - target if name == "gini" else target - value)
+        if (value := result.compute_metric(name)) is not None and name in METRICS:
+            gaps.append(METRICS[name].sign * (target - value))
     return max(0.0, *gaps)
 
 

@@ -65,7 +65,7 @@ def test_run_without_drift_has_one_phase():
 
 def test_recovery_baseline_is_first_phase():
     rewards = np.repeat([0, 1, 0.2, 0.5, 1], [10, 10, 20, 5, 15])
-    rows = compute_phase_metrics(np.zeros(60, int), rewards, [20, 40, 70], arm_count=2)
+    rows = compute_phase_metrics(np.zeros(60, int), rewards, [20, 40, 70], np.ones(2, bool))
     assert [row["rounds_to_recover"] for row in rows] == [None, None, 5]
     assert summarize_recovery(rows) == {"rounds_to_recover": 12.5, "recovered": 0.5}
 

@@ -160,7 +160,7 @@ def test_slate_regret_is_conditional_on_context_but_ndcg_is_per_user():
 
 def test_episode_metrics_match_hand_computed_case():
     result = gg.run(make_uniform_env(24, episode_length=12), CyclingAgent(0, 1, 1, 3))
-    expected = {"hits_at_5": 3, "hits_at_10": 5, "hits_at_20": 6, "hits_at_40": 6}
+    expected = {"hits_at_5": 3, "hits_at_10": 5, "hits_at_20": None, "hits_at_40": None}
     assert_metrics(result, **expected, episode_return=6, episode_length=12, regret=12)
 
 
