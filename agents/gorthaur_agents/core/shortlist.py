@@ -113,7 +113,7 @@ def count_bounds_above(shortlist: Shortlist, threshold: float) -> int:
 
 @kernel
 def pick_from_shortlist(picker: Picker, shortlist: Shortlist, round_input: Round) -> int:
-    """Return the arm with the highest score, and record its probability."""
+    """Return the arm with the highest score, or -1 if none has one. Record its probability."""
     maxima, tie_count, block = shortlist.block_maxima, 0, 0
     threshold = _find_max(maxima, 0, len(maxima)) - TIE_TOLERANCE
     for start in range(0, len(maxima), BLOCK_SIZE):
@@ -123,6 +123,8 @@ def pick_from_shortlist(picker: Picker, shortlist: Shortlist, round_input: Round
             block = block if tie_count else top_block
             tie_count += simd.count_bits(_get_tie_bits(shortlist, top_block))
             top_blocks &= top_blocks - np.uint64(1)
+    if tie_count == 0 or threshold == -np.inf:  # every available arm's score is NaN or −∞
+        return -1
     n = draw_tie_index(picker, round_input, tie_count)
     while n >= simd.count_bits(shortlist.tie_bits[block]) * (maxima[block] >= threshold):
         n -= simd.count_bits(shortlist.tie_bits[block]) * (maxima[block] >= threshold)

@@ -4,15 +4,34 @@ A state is a tree of NamedTuples. A node declares what is saved with `get_parame
 stable names to its arrays, generators and child nodes, and leaves out constants, caches and scratch
 buffers. A node that has caches, or whose parameters are not views, also has `set_parameters`. A
 node that declares nothing is saved field by field.
+
+Kernels have no bounds checks, so `restore_parameters` validates what comes from outside. In a
+built-in state, floats must be finite and signed integers non-negative, unless `get_parameters`
+declares other limits with `Bounded`. `set_parameters` checks relations between arrays.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 type Parameters = dict[str, Any]
+
+# Both leave room for sums and squares, so that arithmetic on a valid value does not overflow.
+_MAX_INTEGER, _MAX_FLOAT = 2**53, 1e150
+_DEFAULT_LIMITS = {"i": (0, _MAX_INTEGER), "f": (-_MAX_FLOAT, _MAX_FLOAT)}
+
+
+@dataclass(frozen=True)
+class Bounded:
+    """An array in `get_parameters` whose stored values must be from `low` to `high`, inclusive."""
+
+    array: NDArray[Any]
+    low: float = 0
+    high: float = _MAX_INTEGER
 
 
 @runtime_checkable
@@ -30,6 +49,8 @@ def export_parameters(node: Any) -> Any:
     match node:
         case np.ndarray():
             return node.copy()
+        case Bounded():
+            return node.array.copy()
         case Generator():
             return node.bit_generator.state
         case dict():
@@ -50,6 +71,8 @@ def import_parameters(node: Any, stored: Any) -> None:
                 raise ValueError(f"an array has shape {shape}, expected {node.shape}")
             leading_block: Any = (*map(slice, shape), ...)
             np.copyto(node[leading_block], stored, casting="same_kind")
+        case Bounded():
+            import_parameters(node.array, stored)
         case Generator():
             node.bit_generator.state = stored
         case dict():
@@ -61,6 +84,56 @@ def import_parameters(node: Any, stored: Any) -> None:
             import_parameters(node.get_parameters(), stored)
         case tuple():
             import_parameters(_get_fields(node), stored)
+
+
+def restore_parameters(node: Any, stored: Any) -> None:
+    """Like `import_parameters`, for untrusted parameters of a state with as many arms as `node`.
+
+    Raises:
+        ValueError: A parameter is missing or invalid. `node` must then be discarded.
+    """
+    try:
+        with np.errstate(all="ignore"):
+            import_parameters(node, stored)
+        _check_parameters(node, stored, "parameters", has_default_limits=False)
+    except KeyError as error:
+        raise ValueError(f"the state lacks the parameter {error}") from None
+    except (ArithmeticError, AttributeError, IndexError, MemoryError, TypeError) as error:
+        raise ValueError(f"the state has an invalid parameter: {error}") from error
+
+
+def _check_parameters(node: Any, stored: Any, path: str, has_default_limits: bool) -> None:
+    """Compare `stored` with the declarations of `node`, into which it was imported."""
+    match node:
+        case np.ndarray():
+            if np.ndim(stored) != node.ndim or np.less(np.shape(stored), node.shape).any():
+                raise ValueError(f"{path} has shape {np.shape(stored)}, expected {node.shape}")
+            if has_default_limits and node.dtype.kind in _DEFAULT_LIMITS:
+                check_range(path, stored, *_DEFAULT_LIMITS[node.dtype.kind])
+        case Bounded():
+            _check_parameters(node.array, stored, path, has_default_limits=False)
+            check_range(path, stored, node.low, node.high)
+        case Generator() if isinstance(node.bit_generator, np.random.PCG64):
+            if stored["state"]["inc"] % 2 == 0:  # it could repeat one value, and stall a sampler
+                raise ValueError(f"{path} has an even increment, which PCG64 does not allow")
+        case dict():
+            for name, child in node.items():
+                _check_parameters(child, stored[name], f"{path}.{name}", has_default_limits)
+        case _HasParameters() | tuple():
+            fields = (
+                node.get_parameters() if isinstance(node, _HasParameters) else _get_fields(node)
+            )
+            is_built_in = type(node).__module__.startswith(("gorthaur_agents.", "gorthaur_gym."))
+            _check_parameters(fields, stored, path, is_built_in)
+
+
+def check_range(name: str, values: Any, low: Any, high: Any) -> None:
+    """Raise ValueError for NaN or a value outside [`low`, `high`]. The limits may be arrays."""
+    values, low, high = np.broadcast_arrays(values, low, high)
+    is_valid = (low <= values) & (values <= high)
+    if not is_valid.all():
+        value, low, high = (array.flat[is_valid.argmin()] for array in (values, low, high))
+        raise ValueError(f"{name} contains {value}, expected a value from {low} to {high}")
 
 
 def restore_constants(node: Any, stored: Any) -> Any:
