@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from gorthaur_gym.compiled._numba.memory import load_struct
 from gorthaur_gym.compiled.jit import compile_for_python, kernel, make_readonly_array_type
-from gorthaur_gym.compiled.program import CHOOSE, PROBABILITIES
+from gorthaur_gym.compiled.program import PROBABILITIES
 from gorthaur_gym.compiled.round import Bits, Context, Floats, Ints
 from gorthaur_gym.compiled.runtime import (
+    ACTION,
     BUFFERS_TYPE,
     INVALID,
     RuntimeBuffers,
@@ -34,7 +35,7 @@ SUCCESS, NO_CHOICE = 0, -1
 
 @kernel
 def replay_rounds(
-    choose: Any,
+    fill_slate: Any,
     learn: Any,
     cancel: Any,
     agent: Any,
@@ -45,14 +46,16 @@ def replay_rounds(
     rewards: Floats,
     is_acceptable: NDArray[np.bool_],
     is_external_feedback: NDArray[np.bool_],
+    decision: Floats,  # a buffer for a slate of one
     choices: Ints,
 ) -> int:
     """Run rejection sampling on each round's first slot, and write the agent's choices."""
     for row in range(len(actions)):
         context, user = contexts[row], users[row]
-        choices[row] = choose(agent, context, user, masks[row])
-        if choices[row] < 0:
-            return choices[row]
+        status = fill_slate(agent, context, user, masks[row], decision)
+        if status != SUCCESS:
+            return status
+        choices[row] = int(decision[0, ACTION])
         is_accepted = choices[row] == actions[row, 0] and is_acceptable[row]
         if is_accepted:
             learn(agent, context, user, actions[row, 0], rewards[row, 0], True)
@@ -80,25 +83,14 @@ def sample_slates(
 
 
 @kernel
-def _choose(buffers: RuntimeBuffers, context: Context, user_hash: int, mask: Bits) -> int:
-    available_count = read_mask(buffers, mask) if len(mask) else len(buffers.scores)
-    active_count = read_context(buffers, context, user_hash)
-    choice = query_agent(buffers, CHOOSE, active_count, available_count)
-    if choice < 0:
-        return choice
-    offered = buffers.action_mask if len(mask) else buffers.active_mask
-    return choice if choice < len(offered) and offered[choice] else NO_CHOICE
-
-
-@kernel
 def _fill_slate(
     buffers: RuntimeBuffers, context: Context, user_hash: int, mask: Bits, decisions: Floats
 ) -> int:
-    available_count = read_mask(buffers, mask)
-    if available_count < len(decisions):
-        return INVALID
+    available_count = read_mask(buffers, mask) if len(mask) else len(buffers.scores)
     active_count = read_context(buffers, context, user_hash)
     slot_count = choose_slate(buffers, active_count, available_count, decisions)
+    if slot_count == INVALID:
+        return INVALID
     return SUCCESS if slot_count == len(decisions) else NO_CHOICE
 
 
@@ -124,10 +116,11 @@ def _replay_rounds(
     rewards: Floats,
     is_acceptable: NDArray[np.bool_],
     is_external_feedback: NDArray[np.bool_],
+    decision: Floats,
     choices: Ints,
 ) -> int:
     return replay_rounds(
-        _choose,
+        _fill_slate,
         _learn,
         cancel_last_decision,
         load_struct(address, BUFFERS_TYPE),
@@ -138,6 +131,7 @@ def _replay_rounds(
         rewards,
         is_acceptable,
         is_external_feedback,
+        decision,
         choices,
     )
 
@@ -169,7 +163,11 @@ _REPLAY_INPUTS = (types.intp, 2), (types.float64, 2), (types.bool_, 1), (types.b
 _ENTRY_POINTS = {
     "replay_rounds": (
         _replay_rounds,
-        (*(make_readonly_array_type(*each) for each in _REPLAY_INPUTS), types.int64[::1]),
+        (
+            *(make_readonly_array_type(*each) for each in _REPLAY_INPUTS),
+            types.float64[:, ::1],
+            types.int64[::1],
+        ),
     ),
     "sample_slates": (_sample_slates, (types.float64[:, :, :, ::1],)),
     "write_probabilities": (_write_probabilities, (types.int64, types.float64[:, ::1])),

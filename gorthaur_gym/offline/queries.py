@@ -1,7 +1,7 @@
 """Calls to an agent for the rounds of a log. Both loops make the same choices for one seed."""
 
 import inspect
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from gorthaur_gym.compiled.round import Bits, Context, Floats, Ints
 from gorthaur_gym.compiled.runtime import ACTION, INVALID
 from gorthaur_gym.core.agent import get_label
 from gorthaur_gym.core.capabilities import get_capabilities
+from gorthaur_gym.core.choices import SlateChooser
 from gorthaur_gym.core.user_ids import UserId, make_user_keywords
-from gorthaur_gym.core.validation import as_arm
 from gorthaur_gym.offline import kernels
 from gorthaur_gym.offline.log import Log
 
@@ -25,6 +25,7 @@ class AgentQueries:
     def __init__(self, agent: Any, log: Log) -> None:
         self.agent, self.log, self._capabilities = agent, log, get_capabilities(agent)
         self._needs_masks = bool(log.masks) or log.slate_size > 1
+        self._get_chooser = cache(partial(SlateChooser, agent, log.n_arms))
         self._users: NDArray[Any] = np.broadcast_to(np.array(None), len(log))
         if self._capabilities.is_compiled:
             self._users = log.user_hashes
@@ -59,12 +60,11 @@ class AgentQueries:
         """Run rejection sampling, and return the agent's choice in each round."""
         log, choices = self.log, np.empty(len(self.log), np.int64)
         columns = *map(log.get_slots, ("actions", "rewards")), is_acceptable, is_external_feedback
+        callbacks, decision = (self._fill_slate, _learn, self._cancel), np.empty((1, ACTION + 1))
         for rounds in log.iterate_blocks() if log.masks else [slice(None)]:
             masks = self.get_masks(rounds) if log.masks else np.empty((len(log), 0), np.int8)
-            arguments = masks, *(column[rounds] for column in columns), choices[rounds]
-            self._run_loop(
-                "replay_rounds", (self._choose, _learn, self._cancel), rounds, *arguments
-            )
+            arguments = masks, *(column[rounds] for column in columns), decision, choices[rounds]
+            self._run_loop("replay_rounds", callbacks, rounds, *arguments)
         return choices
 
     def sample_slates(self, rounds: slice, sample_count: int) -> Ints:
@@ -119,29 +119,12 @@ class AgentQueries:
             keywords["mask"] = mask.copy()
         return self.agent.probabilities(self.log.contexts[row].copy(), **keywords)
 
-    def _choose(self, agent: Any, context: Context, user_id: UserId | None, mask: Bits) -> int:
-        offered = mask.copy() if self._needs_masks and len(mask) else None
-        action = agent.act(context.copy(), offered, **make_user_keywords(user_id))
-        try:
-            arm = as_arm(action, self.log.n_arms)
-        except ValueError as error:
-            raise ValueError(f"{get_label(agent)} does not fit the log's arms: {error}") from None
-        if offered is not None and not mask[arm]:
-            raise ValueError(f"{get_label(agent)} chose arm {arm}, which its mask excludes")
-        return arm
-
     def _fill_slate(
         self, agent: Any, context: Context, user_id: UserId | None, mask: Bits, decisions: Floats
     ) -> int:
-        remaining = mask.copy()
-        if len(decisions) > 1 and self._capabilities.has_decisions:
-            keywords = make_user_keywords(user_id)
-            slate = agent.decide_slate(context.copy(), len(decisions), remaining, **keywords)
-            decisions[:, ACTION] = [decision.action for decision in slate]
-            return kernels.SUCCESS
-        for decision in decisions:
-            decision[ACTION] = arm = self._choose(agent, context, user_id, remaining)
-            remaining[arm] = 0
+        action_mask = mask.copy() if self._needs_masks and len(mask) else None
+        slots = self._get_chooser(len(decisions)).choose(context.copy(), action_mask, user_id)
+        decisions[:, ACTION] = [arm for arm, _, _ in slots]
         return kernels.SUCCESS
 
     def _cancel(self, agent: Any) -> None:

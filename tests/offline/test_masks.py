@@ -104,7 +104,7 @@ def test_diversity_excludes_arms_that_are_never_available():
 
 def test_replay_rejects_agent_that_ignores_mask():
     contexts, masks = make_masks()
-    with pytest.raises(ValueError, match="chose arm 1, which its mask excludes"):
+    with pytest.raises(ValueError, match="played the masked arm 1"):
         gg.replay(make_uniform_log(contexts, masks, available=masks), ScriptedAgent(lambda *_: 1))
 
 

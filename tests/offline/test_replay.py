@@ -359,7 +359,7 @@ def test_log_rejects_invalid_arrays(overrides, message):
         ("ucb1", {"seeds": 0}, "seeds"),
         ("ucb1", {"uniform": True}, "already parsed"),
         (ExplicitPolicy(lambda _: [0.5, 0.5]), {}, "5 numbers"),
-        (SamplingPolicy(lambda _: [0] * 5 + [1]), {}, "does not fit the log's arms"),
+        (SamplingPolicy(lambda _: [0] * 5 + [1]), {}, "played an invalid arm"),
     ],
 )
 def test_replay_rejects_invalid_arguments(agents, options, message):
