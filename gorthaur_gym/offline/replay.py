@@ -40,6 +40,7 @@ from gorthaur_gym.offline.stored_decisions import is_decision_log_path, read_dec
 
 _MIN_ROUNDS_PER_ARM = 10
 _MAX_SEEDS = 10_000
+_SEED_NAMESPACE = int.from_bytes(b"replay")
 _ESTIMATORS = {
     "inverse-propensity": WeightedRewards.estimate_inverse_propensity,
     "self-normalised": WeightedRewards.estimate_self_normalised,
@@ -109,6 +110,8 @@ def replay(
         test_log = full_log.slice_rows(train_count) if train else full_log
         return SlateWeighting.create(test_log, click_model, examination)
 
+    run_seeds = list(map(_derive_seed, range(seed, seed + seeds)))
+    seed = run_seeds[0]
     fit_reward_model = cache(RewardModel)
     rows = list(_evaluate_logging_policy(prepare_test_set(logs[0]).log))
     for agent, agent_log in zip(agent_copies, logs, strict=True):
@@ -118,7 +121,7 @@ def replay(
             agent.reset(agent_log.build_problem(train_count), seed=seed)
             train_agent(agent, agent_log.slice_rows(0, train_count), _make_rng(seed), click_model)
         else:
-            rows.append(_evaluate_learning_agent(agent, agent_log, range(seed, seed + seeds)))
+            rows.append(_evaluate_learning_agent(agent, agent_log, run_seeds))
             continue
         weighting = prepare_test_set(agent_log)
         rows += _evaluate_frozen_agent(agent, weighting, fit_reward_model(weighting.log), seed)
@@ -135,6 +138,15 @@ def _load_logs(log: Any, agents: list[Agent], read_options: dict[str, Any]) -> l
     if read_options:
         raise ValueError(f"log is already parsed, so {', '.join(read_options)} cannot be set")
     return [log] * len(agents) if isinstance(log, Log) else align_logs(log, agents)
+
+
+def _derive_seed(seed: int) -> int:
+    """Return a seed for the agents that is unrelated to `seed` itself.
+
+    The log may have been served or simulated with `seed`. An agent with the same random stream
+    would repeat the logged actions, and bias the estimates.
+    """
+    return int(np.random.SeedSequence(seed, spawn_key=[_SEED_NAMESPACE]).generate_state(1)[0])
 
 
 def _make_rng(seed: int) -> np.random.Generator:
@@ -168,7 +180,7 @@ def _evaluate_frozen_agent(
             yield build_row(log, label, name, evaluation, reason or weighting.failure_reason)
 
 
-def _evaluate_learning_agent(agent: Agent, log: Log, seeds: range) -> Row:
+def _evaluate_learning_agent(agent: Agent, log: Log, seeds: list[int]) -> Row:
     label = get_label(agent)
     if log.slate_size > 1:
         reason = (

@@ -87,7 +87,8 @@ def find_failure_reason(log: Log, diagnostics: Diagnostics) -> str:
     if diagnostics.excess_weight > _MAX_COVERAGE_ERROR:
         return (
             f"the mean importance weight is {1 + diagnostics.excess_weight:.3g} instead of 1, "
-            "so the propensities are too low, or the context leaks the action"
+            "so the propensities are too low, the context leaks the action, or the agent ignores "
+            "its seed and repeats the logging policy's random draws"
         )
     if diagnostics.effective_size == 0:
         return "its actions match no row of the log"

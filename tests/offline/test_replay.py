@@ -228,6 +228,22 @@ def test_replay_is_deterministic_and_does_not_modify_agent():
     assert agent.scores(log.contexts[0]).tolist() == original.scores(log.contexts[0]).tolist()
 
 
+@pytest.mark.parametrize("seed", [0, 3])  # the first run's seed, and a later run's
+@pytest.mark.parametrize("is_simulated", [False, True])
+def test_estimate_is_unaffected_by_log_served_with_same_seed(seed, is_simulated):
+    logger = gg.make_agent("random")
+    logger.reset(gg.Problem(1, 5), seed=seed)
+    snapshot = Frozen(logger)
+    if is_simulated:
+        actions = (np.random.default_rng(seed).random(3000) * 5).astype(int)
+    else:
+        actions = np.array([logger.act([1]) for _ in range(3000)])
+    log = Log(None, actions, actions == 0, np.full(3000, 0.2), n_arms=5)
+    table = gg.replay(log, ["random", snapshot, SamplingPolicy(lambda _: [0.2] * 5)])
+    assert table.accuracy.tolist() == pytest.approx([0.2] * 8, abs=0.04)
+    assert table.rounds[1] == pytest.approx(600, rel=0.1)
+
+
 def test_replay_widens_interval_for_unlogged_arm():
     log = make_small_log(4000, propensities=np.array([0.25, 0.25, 0.25, 0.25, 0]))
     partly_covered = gg.replay(log, ExplicitPolicy(lambda _: [0.98, 0, 0, 0, 0.02]))[1:]
