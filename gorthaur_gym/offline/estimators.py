@@ -1,7 +1,7 @@
 """Importance-weighted estimators of a policy's mean reward, per position and per slate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,6 +15,9 @@ from gorthaur_gym.offline.intervals import (
     estimate_bounded_mean,
     estimate_weighted_mean,
 )
+
+# Low, since the test runs for every agent, position and seed, on rounds that may be dependent.
+_SUPPORT_TAIL_PROBABILITY = 1e-6
 
 
 class Terms(NamedTuple):
@@ -50,7 +53,8 @@ class WeightedRewards:
         weighted_rewards: Each round's w·r, for a reward r in [0, `max_reward`].
         pull_counts: For each arm, its selection probabilities summed over the rounds.
         max_weight: The largest weight that a round could have under any logged action.
-        unsupported_fraction: The fraction of selections that are outside the log's support.
+        absent_fractions: The fractions of selections in each of `Log.support_violations`.
+        min_propensity: The lowest positive propensity that a selection may have had.
         policy_predictions: Each round's predicted reward q under the policy, if there is a model.
         weighted_predictions: Each round's w·q for the logged action, if there is a model.
     """
@@ -59,7 +63,8 @@ class WeightedRewards:
     weighted_rewards: Floats
     pull_counts: Floats
     max_weight: float = 1.0
-    unsupported_fraction: float = 0.0
+    absent_fractions: Floats = field(default_factory=lambda: np.zeros(2))
+    min_propensity: float = 1.0
     max_reward: float = 1.0
     policy_predictions: Any = None
     weighted_predictions: Any = None
@@ -71,13 +76,23 @@ class WeightedRewards:
     @cached_property
     def weight_bias(self) -> float:
         """The mean weight minus 1, or 0 if the difference is not significant."""
-        mean = estimate_bounded_mean(self.weights, 0, self.max_weight, TEST_TAIL_PROBABILITY)
-        return 0.0 if mean.low <= 1 + 1e-9 and mean.high >= 1 - 1e-9 else mean.value - 1
+        return self._test_mean_weight(self.max_weight, TEST_TAIL_PROBABILITY)
 
     @property
+    def unobserved_fraction(self) -> float:
+        """The fraction of selections that no round represents, so that their reward is unknown."""
+        return max(self.absent_fractions[0], -self.weight_bias)
+
+    @cached_property
     def uncovered_fraction(self) -> float:
-        """The fraction of selections that have zero propensity, and thus an unknown reward."""
-        return max(self.unsupported_fraction, -self.weight_bias)
+        """The part of `unobserved_fraction` that is shown to have zero propensity."""
+        max_weight = max(self.max_weight, 1 / self.min_propensity)
+        bias = self.weight_bias and self._test_mean_weight(max_weight, _SUPPORT_TAIL_PROBABILITY)
+        return max(self.absent_fractions[1], -bias)
+
+    def _test_mean_weight(self, max_weight: float, tail_probability: float) -> float:
+        mean = estimate_bounded_mean(self.weights, 0, max_weight, tail_probability)
+        return 0.0 if mean.low <= 1 + 1e-9 and mean.high >= 1 - 1e-9 else mean.value - 1
 
     @property
     def excess_weight(self) -> float:
@@ -92,7 +107,7 @@ class WeightedRewards:
             self.estimate_self_normalised()[0].high
             - estimate_bounded_mean(self.weighted_rewards, *bounds).high
         )
-        upper_margin = max(self.uncovered_fraction + self.excess_weight, undetected_bias)
+        upper_margin = max(self.unobserved_fraction + self.excess_weight, undetected_bias)
         terms = Terms(self.weighted_rewards, *bounds, self.excess_weight, upper_margin)
         return terms.estimate_mean(), terms
 
@@ -105,8 +120,8 @@ class WeightedRewards:
         estimate = estimate_weighted_mean(fractions.clip(0, 1), weights, self.max_weight)
         value, low, high = (max_reward * each for each in estimate)
         margins = (
-            self.uncovered_fraction * low + self.excess_weight,
-            self.uncovered_fraction * max(1 - high, 0) + self.excess_weight,
+            self.unobserved_fraction * low + self.excess_weight,
+            self.unobserved_fraction * max(1 - high, 0) + self.excess_weight,
         )
         values = value + (self.weighted_rewards - value * weights) / weights.mean()
         scale = self.max_weight / weights.mean()
@@ -119,7 +134,7 @@ class WeightedRewards:
         # An unobserved round can shift the mean by its weight times the model's error.
         mean = float(self.policy_predictions.mean())
         bounds = mean - self.max_weight * mean, mean + self.max_weight * (self.max_reward - mean)
-        margin = self.uncovered_fraction + self.excess_weight
+        margin = self.unobserved_fraction + self.excess_weight
         terms = Terms(values, *bounds, margin, margin)
         return terms.estimate_mean(), terms
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gorthaur_gym.core.capabilities import get_capabilities
 from gorthaur_gym.offline.estimators import WeightedRewards
 from gorthaur_gym.offline.intervals import MIN_EFFECTIVE_SIZE, Floats
-from gorthaur_gym.offline.log import Log
+from gorthaur_gym.offline.log import MIN_PROPENSITY, Log
 from gorthaur_gym.offline.policies import compute_policy
 from gorthaur_gym.offline.queries import AgentQueries
 from gorthaur_gym.offline.reward_model import RewardModel
@@ -29,10 +29,12 @@ def run_rejection_sampling(
     Returns the importance weights and the actions of the accepted rounds.
     """
     choices, is_accepted = _replay_log(agent, log, rng, np.zeros((len(log), 1), bool))
-    unsupported_count = sum(
-        np.take_along_axis(log.support_violations.compute_mask(rows), choices[rows, None], 1).sum()
-        for rows in (log.iterate_blocks() if log.support_violations else ())
-    )
+    absent_counts = np.zeros(2)
+    for index, violations in enumerate(log.support_violations):
+        absent_counts[index] = sum(
+            np.take_along_axis(violations.compute_mask(rows), choices[rows, None], 1).sum()
+            for rows in log.iterate_blocks()
+        )
     pull_counts = np.bincount(choices, minlength=log.n_arms).astype(float)
     weights = (choices == log.actions.ravel()) / log.propensities.ravel()
     weighted_rewards = WeightedRewards(
@@ -40,7 +42,8 @@ def run_rejection_sampling(
         weights * log.rewards.ravel(),
         pull_counts,
         _bound_weights(log, weights, np.sign(pull_counts), pull_counts),
-        float(unsupported_count) / len(log),
+        absent_counts / len(log),
+        log.propensity_floor,
     )
     return weighted_rewards, choices[is_accepted]
 
@@ -77,7 +80,7 @@ def evaluate_fixed_policy(
     queries, actions = AgentQueries(agent, log), log.get_slots("actions")
     weights, rewards, policy_predictions, logged_predictions = np.empty((4, *actions.shape))
     pull_counts, max_numerators = np.zeros((2, log.slate_size, log.n_arms))
-    unsupported_counts = np.zeros(log.slate_size)
+    absent_counts = np.zeros((log.slate_size, 2))
     for rounds in log.iterate_blocks():
         policy = compute_policy(queries, rounds, weighting.uses_prefixes, rng)
         slot_weights, numerators = weighting.compute_weights(rounds, policy)
@@ -90,15 +93,15 @@ def evaluate_fixed_policy(
         logged_predictions[rounds] = np.matvec(
             slot_weights, np.take_along_axis(predictions, actions[rounds], axis=1)
         )
-        violations = log.support_violations.compute_mask(rounds) if log.support_violations else None
+        absence_masks = [each.compute_mask(rounds) for each in log.support_violations]
         for position in range(log.slate_size):
             slots = log.locate_position(position, rounds)
             marginals = policy.marginals[slots]
             pull_counts[position] += marginals.sum(axis=0)
             maxima = numerators[slots].max(axis=0, initial=0)
             max_numerators[position] = np.maximum(max_numerators[position], maxima)
-            if violations is not None:
-                unsupported_counts[position] += marginals.sum(where=violations[slots[0]])
+            for index, is_absent in enumerate(absence_masks):
+                absent_counts[position, index] += marginals.sum(where=is_absent[slots[0]])
 
     results: list[WeightedRewards] = []
     for position, factor in enumerate(weighting.prediction_factors):
@@ -108,7 +111,8 @@ def evaluate_fixed_policy(
             rewards[slots],
             pull_counts[position],
             _bound_weights(log, weights[slots], max_numerators[position], pull_counts[position]),
-            unsupported_counts[position] / len(weights[slots]),
+            absent_counts[position] / len(weights[slots]),
+            log.propensity_floor,
             weighting.reward_factors[slots[1]].max(),
             factor * policy_predictions[slots],
             factor * logged_predictions[slots],
@@ -133,5 +137,6 @@ def _extend_prefix(previous: WeightedRewards, current: WeightedRewards) -> Weigh
     return replace(
         current,
         max_weight=max(current.max_weight, inherited_weight),
-        unsupported_fraction=min(previous.unsupported_fraction + current.unsupported_fraction, 1),
+        absent_fractions=np.minimum(previous.absent_fractions + current.absent_fractions, 1),
+        min_propensity=max(previous.min_propensity * current.min_propensity, MIN_PROPENSITY),
     )

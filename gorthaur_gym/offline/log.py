@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
+from itertools import takewhile
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -20,6 +21,8 @@ from gorthaur_gym.offline.support import SupportViolations
 MAX_ARMS = 100_000
 MAX_SLATE_SIZE = 100
 MIN_PROPENSITY = 1e-12  # keeps the squared weight, 1 / propensity², far from overflow
+_MAX_RANDOMIZED_PROPENSITY = 1 - 1e-9  # above this, the remainder is a rounding error
+_ROUNDING_TOLERANCE = 0.01  # of propensities that were exported with few digits
 _ARRAY_FIELDS = ("contexts", "actions", "rewards", "propensities", "user_hashes")
 _ARM_FIELDS = ("arm_features", "arm_categories")
 _PROBLEM_FIELDS = (
@@ -119,17 +122,47 @@ class Log:
         return self.positions[rounds] == position, 0
 
     @cached_property
+    def propensity_floor(self) -> float:
+        """The lowest positive propensity that the log shows, or implies for the other arms.
+
+        @private
+        """
+        # The arms that were not selected share the remaining probability.
+        first = self.get_slots("propensities")[:, 0]
+        has_remainder = (first < _MAX_RANDOMIZED_PROPENSITY) & (self.masks.available_counts > 1)
+        shares = (1 - first[has_remainder]) / (self.masks.available_counts[has_remainder] - 1)
+        return float(shares.min(initial=self.propensities.min()))
+
+    @cached_property
     def min_propensities(self) -> Floats:
-        """Each arm's lowest propensity, or 1 for an arm that is never logged."""
-        minima = np.ones(self.n_arms)
+        """Each arm's lowest logged propensity, or infinity if nothing is known about it.
+
+        @private
+        """
+        minima = np.full(self.n_arms, np.inf)
         np.minimum.at(minima, self.actions.ravel(), self.propensities.ravel())
+        # If no action had more than an equal share, the arms that were never logged had theirs.
+        shares = self.get_slots("propensities")[:, 0] * self.masks.available_counts
+        if shares.max() <= 1 + _ROUNDING_TOLERANCE:
+            minima[np.isinf(minima)] = self.propensities.min()
         return make_read_only(minima)
 
     @cached_property
-    def support_violations(self) -> SupportViolations:
+    def support_violations(self) -> list[SupportViolations]:
+        """The unobserved actions, and those among them that are unsupported; each if there are any.
+
+        An arm's propensity may be lower where it is absent than where it was logged. Its absence
+        shows a propensity of 0 only if `propensity_floor` cannot explain it.
+
+        @private
+        """
         width = self.actions.size // len(self)
         rounds_by_arm = [slots // width for slots in self.group_slots_by_arm()]
-        return SupportViolations(self.contexts, rounds_by_arm, self.min_propensities, self.masks)
+        candidates = (
+            SupportViolations(self.contexts, rounds_by_arm, minima, self.masks)
+            for minima in (self.min_propensities, np.full(self.n_arms, self.propensity_floor))
+        )
+        return list(takewhile(bool, candidates))
 
     def group_slots_by_arm(self) -> list[NDArray[np.intp]]:
         """Return, for each arm, its ascending indices in the flattened `actions`."""
@@ -176,13 +209,14 @@ class Log:
         is_valid = masks.find_available_actions(self.get_slots("actions")).all(axis=1)
         if not is_valid.all():
             raise ValueError(f"row {is_valid.argmin()} has an action that is not available in it")
-        for rounds in self.iterate_blocks() if masks and self.positions is not None else ():
-            counts = masks.compute_block(rounds).sum(axis=1)
-            if counts.min() < self.slate_size:
-                raise ValueError(
-                    f"row {rounds.start + counts.argmin()} has {counts.min()} available arms, "
-                    f"fewer than the slate size of {self.slate_size}"
-                )
+        if (
+            self.positions is not None
+            and (counts := masks.available_counts).min() < self.slate_size
+        ):
+            raise ValueError(
+                f"row {counts.argmin()} has {counts.min()} available arms, "
+                f"fewer than the slate size of {self.slate_size}"
+            )
 
 
 def _copy_numbers(

@@ -95,6 +95,14 @@ class ActionMasks:
         return is_available
 
     @cached_property
+    def available_counts(self) -> NDArray[np.intp]:
+        """For each round, its number of available arms."""
+        counts = np.full(self.round_count, self.arm_count)
+        for rounds in iterate_blocks(self.round_count, self.arm_count) if self else ():
+            counts[rounds] = self.compute_block(rounds).sum(axis=1)
+        return counts
+
+    @cached_property
     def is_ever_available(self) -> NDArray[np.bool_]:
         """For each arm, whether it is available in some round."""
         is_available = np.full(self.arm_count, not self)

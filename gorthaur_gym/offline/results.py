@@ -14,7 +14,7 @@ Row = dict[str, Any]
 Estimator = Callable[[WeightedRewards], tuple[Estimate, Terms]]
 
 ALL_POSITIONS = "all"
-# Above this uncovered fraction or excess weight, only the interval is reported.
+# Above this unobserved fraction or excess weight, only the interval is reported.
 _MAX_COVERAGE_ERROR = 0.05
 _SMALL_EFFECTIVE_SIZE = 30
 
@@ -24,6 +24,7 @@ class Diagnostics(NamedTuple):
     round_count: float
     diversity: float
     uncovered_fraction: float
+    unobserved_fraction: float
     excess_weight: float
 
     @classmethod
@@ -35,6 +36,7 @@ class Diagnostics(NamedTuple):
             round_count,
             compute_diversity(pull_counts[log.masks.is_ever_available]),
             max(each.uncovered_fraction for each in positions),
+            max(each.unobserved_fraction for each in positions),
             max(each.excess_weight for each in positions),
         )
 
@@ -49,7 +51,7 @@ class Evaluation(NamedTuple):
 
 
 def build_empty_evaluation(position: int | str = ALL_POSITIONS) -> Evaluation:
-    diagnostics = Diagnostics(0, 0, np.nan, np.nan, 0)
+    diagnostics = Diagnostics(0, 0, np.nan, np.nan, 0, 0)
     return Evaluation(Estimate(np.nan, 0, 1), Estimate(np.nan, -1, 1), diagnostics, position)
 
 
@@ -91,9 +93,14 @@ def find_failure_reason(log: Log, diagnostics: Diagnostics) -> str:
             "its seed and repeats the logging policy's random draws"
         )
     if diagnostics.effective_size == 0:
-        return "its actions match no row of the log"
+        return "the sample is too small: its actions match no row of the log"
     if round(diagnostics.effective_size, 6) < MIN_EFFECTIVE_SIZE:
         return f"the effective sample size is below {MIN_EFFECTIVE_SIZE}"
+    if diagnostics.unobserved_fraction > _MAX_COVERAGE_ERROR:
+        return (
+            f"the sample is too small: {diagnostics.unobserved_fraction:.0%} of its actions are "
+            "too rare in the log to be represented"
+        )
     return ""
 
 

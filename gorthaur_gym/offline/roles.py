@@ -118,12 +118,10 @@ def build_uniform_propensities(
 ) -> Floats:
     """Return the propensities of uniform sampling, unless a χ² test of the counts rejects it."""
     slots = actions.reshape(len(actions), -1)
-    available_counts = np.full(len(slots), masks.arm_count)
+    available_counts = masks.available_counts
     expected = np.full(masks.arm_count, 0 if masks else slots.size / masks.arm_count, float)
     for rounds in iterate_blocks(len(slots), masks.arm_count) if masks else ():
-        block = masks.compute_block(rounds)
-        available_counts[rounds] = block.sum(axis=1)
-        expected += slots.shape[1] / available_counts[rounds] @ block
+        expected += slots.shape[1] / available_counts[rounds] @ masks.compute_block(rounds)
     # The χ² approximation fails for arms that are rarely available.
     is_tested = expected >= min(_MIN_EXPECTED_COUNT, expected.max())
     counts = np.bincount(slots.ravel(), minlength=masks.arm_count)[is_tested]

@@ -32,12 +32,13 @@ class SupportViolations:
     """Sets of rounds from which an available arm is absent, although its propensity predicts it.
 
     A set is a range of consecutive rounds, or all rounds in which one feature is below, or is
-    above, all its values in the arm's rounds. An arm that is never logged is always unsupported.
+    above, all its values in the arm's rounds.
 
     Args:
         contexts: The context of each round.
         rounds_by_arm: For each arm, the ascending indices of the rounds in which it is logged.
-        min_propensities: For each arm, its lowest logged propensity.
+        min_propensities: For each arm, the lowest positive propensity that it is assumed to have.
+            An arm that is never logged, and has infinity here, is unsupported in all rounds.
         masks: Only the rounds in which an arm is available count as evidence.
     """
 
@@ -51,11 +52,9 @@ class SupportViolations:
         (round_count, feature_count), arm_count = contexts.shape, len(rounds_by_arm)
         check_size("the feature ranges of the arms", 2 * arm_count * contexts[0].nbytes)
         self._contexts = contexts
-        self._is_unlogged = np.array([len(rounds) == 0 for rounds in rounds_by_arm])
         # Bonferroni correction: the absence of an arm is significant in sets of at least this size.
         set_count = sum(map(len, rounds_by_arm)) + 2 * arm_count * feature_count
         min_sizes = math.log(set_count / _FALSE_POSITIVE_RATE) / min_propensities
-        min_sizes[self._is_unlogged] = math.inf
 
         self._limits = list(_find_feature_limits(contexts, rounds_by_arm, min_sizes))
         if masks and self._limits:
@@ -63,7 +62,7 @@ class SupportViolations:
         round_ranges = []
         for arm, gaps in enumerate(_measure_gaps(rounds_by_arm, masks)):
             bounds = np.r_[-1, rounds_by_arm[arm], round_count]
-            significant = np.flatnonzero(gaps >= min_sizes[arm])
+            significant = np.flatnonzero(gaps > min_sizes[arm])
             round_ranges += [(arm, bounds[index] + 1, bounds[index + 1]) for index in significant]
         ranges = np.array(round_ranges, np.int64).reshape(-1, 3)
         self._ranges = ActionMasks(
@@ -71,12 +70,12 @@ class SupportViolations:
         )
 
     def __bool__(self) -> bool:
-        return bool(self._ranges or self._limits or self._is_unlogged.any())
+        return bool(self._ranges or self._limits)
 
     def compute_mask(self, rounds: slice) -> NDArray[np.bool_]:
         """Return the mask of unsupported arms for each of the consecutive `rounds`."""
         contexts = self._contexts[rounds]
-        mask = np.tile(self._is_unlogged, (len(contexts), 1))
+        mask = np.zeros((len(contexts), self._ranges.arm_count), bool)
         if self._ranges:
             mask |= self._ranges.compute_block(rounds).view(bool)
         for limits in self._limits:
@@ -108,6 +107,7 @@ def _find_feature_limits(
     contexts: NDArray[Any], rounds_by_arm: Sequence[Indices], min_sizes: Floats
 ) -> Iterator[_FeatureLimits]:
     minima, maxima = np.zeros((2, len(rounds_by_arm), contexts.shape[1]), contexts.dtype)
+    min_sizes = np.where(list(map(len, rounds_by_arm)), min_sizes, math.inf)  # no range if unlogged
     for arm, rounds in enumerate(rounds_by_arm):
         if len(rounds):
             logged_contexts = contexts[rounds]

@@ -284,6 +284,52 @@ def test_replay_detects_partial_support_violation(condition):
         assert np.isnan(table.accuracy[1]) and table.uncovered.iloc[-1] == 0
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_uniform_log_supports_arms_that_it_never_shows(seed):
+    rng = np.random.default_rng(seed)
+    actions = rng.integers(1000, size=1000)  # about 370 arms are missing
+    log = Log(None, actions, rng.random(1000) < 0.3, np.full(1000, 0.001), n_arms=1000)
+    missing_arm = np.setdiff1d(range(1000), actions)[0]
+    policies = np.full(1000, 0.001), np.eye(1000)[missing_arm]
+    table = gg.replay(log, [ExplicitPolicy(lambda _, each=each: each) for each in policies])
+    assert not table.uncovered.any()
+    assert table.accuracy[1:3].tolist() == pytest.approx([log.rewards.mean()] * 2)
+    assert table.note[4:].str.contains("the sample is too small").all()
+
+
+@pytest.mark.parametrize("is_frozen", [True, False])
+def test_arm_with_low_propensity_in_a_context_is_a_small_sample(is_frozen):
+    # As under SquareCB, the best arm of each context has nearly all the probability. Arm 0 has
+    # 1,500 impressions, and by chance none in context 1, where 1.5 are expected.
+    contexts = np.arange(3000)[:, None] % 2
+    actions, propensities = contexts[:, 0].copy(), np.full(3000, 0.998)
+    actions[[100, 1001]], propensities[[100, 1001]] = 2, 0.001
+    policy = ExplicitPolicy(lambda _: [1, 0, 0])
+    policy.is_frozen, policy.observe = is_frozen, lambda *_: None
+    log = Log(contexts, actions, np.zeros(3000), propensities, n_arms=3)
+    table = gg.replay(log, policy, seeds=1)[1:]
+    assert not table.uncovered.any() and (table.high > 0.5).all()
+    assert table.note.str.contains("the sample is too small: 50%").all()
+
+
+def test_chance_deficit_of_matches_in_uniform_log_is_a_small_sample():
+    actions = np.arange(1692) % 79 + 1
+    actions[np.linspace(100, 1600, 7).astype(int)] = 0  # 21 are expected
+    log = Log(None, actions, np.zeros(1692), np.full(1692, 1 / 80), n_arms=80)
+    table = gg.replay(log, ExplicitPolicy(lambda _: np.eye(80)[0]))[1:]
+    assert not table.uncovered.any() and table.note.str.contains("sample size is below").all()
+
+
+def test_weight_deficit_of_large_sample_is_a_support_violation():
+    # Arm 2 is withheld where the two features differ, which no threshold on one feature shows.
+    rng = np.random.default_rng(0)
+    contexts = rng.integers(2, size=(2000, 2))
+    counts = 3 - (contexts[:, 0] != contexts[:, 1])
+    log = Log(contexts, rng.integers(counts), np.ones(2000), 1 / counts, n_arms=3)
+    table = gg.replay(log, ExplicitPolicy(lambda _: [0, 0, 1]))
+    assert table.uncovered[1] == pytest.approx(0.5, abs=0.06)
+
+
 def test_deterministic_log_supports_only_logging_policy():
     contexts = np.random.default_rng(0).integers(2, size=(500, 1))
     log = Log(contexts, contexts[:, 0], np.ones(500), np.ones(500), n_arms=2)
