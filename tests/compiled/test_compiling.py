@@ -11,9 +11,7 @@ import numpy as np
 import pytest
 
 import gorthaur_gym as gg
-from gorthaur_gym.compiled._numba.memory import load_struct
-from gorthaur_gym.compiled.jit import compile_for_python
-from gorthaur_gym.compiled.pinning import PinnedStruct
+from gorthaur_gym.compiled import PinnedStruct, compile_for_python, load_struct
 from support import run_cli
 
 INNER_MODULE = """
