@@ -1,15 +1,16 @@
 """Kernel decorators, and compilation with a disk cache that is keyed by all the code involved."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import numba
 import numpy as np
 
+from gorthaur_gym.compiled._numba.cache_key import CacheKey
 from gorthaur_gym.compiled._numba.caching import compile_with_cache
 from gorthaur_gym.compiled._numba.inner import register_inner_function
 
@@ -19,12 +20,28 @@ _REGISTERED_KERNELS: set[Any] = set()
 
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
-    """Make `function` callable from compiled code. It may not raise, or create or return arrays."""
+    """Make a function callable from compiled code.
+
+    The values of its globals and closure variables are compiled in as constants.
+
+    Args:
+        function: A function that does not raise, and does not create or return arrays.
+
+    Returns:
+        `function` itself, which Python can still call.
+    """
     return _register_kernel(function, kernel)
 
 
 def vector_kernel[Function: Callable[..., Any]](function: Function) -> Function:
-    """Like `kernel`, and allow reassociation, so that loops can use vector instructions."""
+    """Like `kernel`, and allow reassociation, so that loops can use vector instructions.
+
+    Args:
+        function: A function whose floating-point operations may be reordered.
+
+    Returns:
+        `function` itself, which Python can still call.
+    """
     return _register_kernel(
         function, vector_kernel, fastmath={"reassoc", "contract", "nsz", "arcp"}
     )
@@ -33,9 +50,10 @@ def vector_kernel[Function: Callable[..., Any]](function: Function) -> Function:
 def _register_kernel[Function: Callable[..., Any]](
     function: Function, decorator: Any, **options: Any
 ) -> Function:
-    vars(function)["kernel_decorator"] = decorator
-    _REGISTERED_KERNELS.add(function)
-    register_inner_function(function, **_OPTIONS, **options)
+    if function not in _REGISTERED_KERNELS:
+        vars(function)["kernel_decorator"] = decorator
+        _REGISTERED_KERNELS.add(function)
+        register_inner_function(function, **_OPTIONS, **options)
     return function
 
 
@@ -43,11 +61,16 @@ def make_readonly_array_type(item_type: Any, ndim: int = 1) -> Any:
     return numba.types.Array(item_type, ndim, "C", readonly=True)
 
 
+def hash_kernels(*kernels: Any) -> str:
+    """Return a digest that changes with `kernels` and with every value that they reference."""
+    return CacheKey(*kernels).digest
+
+
 @cache
-def compile_for_python(function: Any, signature: Any) -> Any:
-    """Return a Numba dispatcher of `function` for one signature."""
-    options = _OPTIONS | {"no_cfunc_wrapper": True}
-    return _compile_function(partial(numba.njit, signature, **options), function, signature, {})
+def compile_for_python(function: Any, signature: Any, **bindings: Any) -> Any:
+    """Return a Numba dispatcher of `function`, with `bindings` overriding its global names."""
+    decorator = partial(numba.njit, signature, no_cfunc_wrapper=True, **_OPTIONS)
+    return _compile_function(decorator, function, signature, bindings)
 
 
 def compile_for_c(function: Any, signature: Any, **bindings: Any) -> Any:
@@ -63,54 +86,20 @@ def _compile_function(
         raise RuntimeError(
             "built-in agents need Numba's compiler, which NUMBA_DISABLE_JIT turns off; unset it"
         )
-    function = FunctionType(template.__code__, template.__globals__ | bindings)
-    # Numba's cache tracks one file and is keyed by name, so the name includes a digest of all the
-    # code that the function uses.
-    key_parts = [
-        _read_compiler_sources(),
-        numba.config.BOUNDSCHECK,
-        *_iterate_value_key_parts(signature, set()),
-        *_iterate_code_key_parts(function, set()),
-    ]
-    digest = hashlib.sha256(repr(key_parts).encode()).hexdigest()
-    function.__qualname__ = f"{template.__name__}_{digest[:24]}"
-    return compile_with_cache(decorator, function)
-
-
-def _iterate_code_key_parts(function: Any, visited: set[Any]) -> Iterator[Any]:
-    visited.add(function)
-    codes = [function.__code__]
-    for code in codes:
-        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-        constants = [constant for constant in code.co_consts if not isinstance(constant, CodeType)]
-        yield code.co_code, code.co_names, constants, function.__defaults__
-        values = [function.__globals__.get(name) for name in code.co_names]
-        modules = [vars(value) for value in values if isinstance(value, ModuleType)]
-        values += [module.get(name) for module in modules for name in code.co_names]
-        for value in values:
-            yield from _iterate_value_key_parts(value, visited)
-
-
-def _iterate_value_key_parts(value: Any, visited: set[Any]) -> Iterator[Any]:
-    """Yield each property of `value` that can change the machine code that uses it."""
-    if isinstance(value, FunctionType):
-        if (decorator := vars(value).get("kernel_decorator")) and value not in visited:
-            if value not in _REGISTERED_KERNELS:  # a copy that was pickled by value
-                decorator(value)
-            yield from _iterate_code_key_parts(value, visited)
-    elif isinstance(value, tuple | numba.types.BaseTuple):
-        yield getattr(value, "fields", None)
-        for item in value:
-            yield from _iterate_value_key_parts(item, visited)
-    elif isinstance(value, type):
-        yield getattr(value, "_fields", None)
-    elif isinstance(value, numba.types.Type):
-        yield str(value)
-    elif isinstance(value, int | float | str | np.generic | np.ndarray):
-        yield np.asarray(value).tolist()
+    namespace = template.__globals__ | bindings
+    function = FunctionType(
+        template.__code__, namespace, None, template.__defaults__, template.__closure__
+    )
+    build = _hash_compiler_sources(), np.__version__, numba.config.BOUNDSCHECK
+    key = CacheKey(build, decorator.func, signature, function)
+    # Numba's cache is keyed by the function's name, so the name includes the digest.
+    function.__qualname__ = f"{template.__name__}_{key.digest}"
+    return compile_with_cache(decorator, function, key.invalidators)
 
 
 @cache
-def _read_compiler_sources() -> list[bytes]:
+def _hash_compiler_sources() -> str:
+    """Hash the modules that generate code. `cache_key.py` generates none."""
     paths = [Path(__file__), *sorted(Path(__file__).with_name("_numba").glob("*.py"))]
-    return [path.read_bytes() for path in paths]
+    sources = [path.read_bytes() for path in paths if path.name != "cache_key.py"]
+    return hashlib.sha256(b"".join(sources)).hexdigest()

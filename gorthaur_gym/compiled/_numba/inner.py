@@ -16,6 +16,8 @@ from numba.core import codegen, compiler, errors
 from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, type_callable
 
+from gorthaur_gym.compiled._numba.cache_key import CacheKey
+
 
 class _LinkOnlyLibrary(codegen.JITCodeLibrary):
     """Leaves its callees to the outer function, which links each of them once."""
@@ -38,8 +40,12 @@ def register_inner_function(function: Any, **options: Any) -> None:
     One without a loop is always inlined, so that its callers' loops can be vectorized.
     """
 
-    @cache
     def compile_for_types(*argument_types: Any) -> Any:
+        return compile_version(CacheKey(function).digest, argument_types)
+
+    @cache
+    def compile_version(digest: str, argument_types: tuple[Any, ...]) -> Any:
+        """`digest` is part of the cache key, since a notebook can redefine a global or a callee."""
         flags, target = compiler.Flags(), cpu_target.target_context
         cpu_target.options.parse_as_flags(flags, options | {"nopython": True})
         flags.forceinline = all(i.opname != "JUMP_BACKWARD" for i in dis.get_instructions(function))

@@ -33,9 +33,13 @@ register_model(StructReference)(models.OpaqueModel)
 def get_loaded_type(value_type: Any) -> Any:
     """Return a reference for this project's NamedTuples. Users' kernels may unpack their own."""
     is_named = isinstance(value_type, types.BaseNamedTuple)
-    package = value_type.instance_class.__module__.partition(".")[0] if is_named else ""
-    is_built_in = package in ("gorthaur_gym", "gorthaur_agents")
-    return StructReference(value_type) if is_built_in else value_type
+    is_reference = is_named and is_built_in(value_type.instance_class)
+    return StructReference(value_type) if is_reference else value_type
+
+
+def is_built_in(definition: Any) -> bool:
+    """Return whether a class or a function belongs to this project."""
+    return str(definition.__module__).partition(".")[0] in ("gorthaur_gym", "gorthaur_agents")
 
 
 def load_value(context: Any, builder: Any, value_type: Any, pointer: Any) -> Any:

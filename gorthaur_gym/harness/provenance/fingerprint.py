@@ -6,11 +6,11 @@ External state that code reads during a run is not covered: see `grid.reuse`.
 """
 
 import copyreg
-import dis
 import hashlib
 import random
 from annotationlib import ForwardRef
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import fields
 from functools import cached_property
 from pathlib import PurePath
@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from gorthaur_gym.core.bytecode import describe_code, get_closure_values, iterate_references
 from gorthaur_gym.datasets.dataset import Dataset
 from gorthaur_gym.envs.table import TableEnv
 from gorthaur_gym.harness.provenance.versions import (
@@ -92,8 +93,7 @@ class Fingerprint:
         elif cls in (set, frozenset):
             yield from sorted(value, key=repr)
         elif cls is CodeType:
-            yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
-            yield value.co_exceptiontable
+            yield from describe_code(value)
         elif isinstance(value, ModuleType):
             yield self._register_module(value.__name__)
         elif isinstance(value, type):
@@ -139,9 +139,15 @@ class Fingerprint:
         if not is_library(module):
             yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
             yield vars(function)
-            yield from _find_referenced_values(function)
+            for values in iterate_references(function, is_library):
+                yield from values
+                if isinstance(last := values[-1], ModuleType) and not is_library(last.__name__):
+                    # The module is passed on as a whole, so any attribute may be read.
+                    yield {k: v for k, v in vars(last).items() if not k.startswith("__")}
+            if "kernel_decorator" in vars(function):
+                yield _hash_compiled_code(function)
         elif "<locals>" in function.__code__.co_qualname:  # may wrap a user's function
-            yield from (v for v in _get_closure_values(function) if not isinstance(v, set))
+            yield from (v for v in get_closure_values(function).values() if not isinstance(v, set))
 
     def _register_module(self, module: str) -> str:
         """Record a dependency on `module`, and return its name, with the version of a library."""
@@ -155,8 +161,10 @@ class Fingerprint:
 def _iter_instance_children(value: Any) -> Iterator[Any]:
     """Yield the state of an instance as the pickle protocol defines it."""
     cls, attributes = type(value), getattr(value, "__dict__", {})
-    if hasattr(cls, "py_func") or hasattr(cls, "cache_info") or "py_func" in attributes:
-        yield value.__wrapped__  # a Numba dispatcher or a cached function
+    if cls.__module__.startswith("numba.") and hasattr(value, "__wrapped__"):
+        yield from (value.__wrapped__, _hash_compiled_code(value))
+    elif hasattr(cls, "cache_info"):
+        yield value.__wrapped__
     elif cls.__module__.startswith("torch") and hasattr(cls, "detach"):
         yield value.detach().cpu().numpy()  # the pickle of a tensor contains a memory address
     else:
@@ -169,23 +177,10 @@ def _iter_instance_children(value: Any) -> Iterator[Any]:
             yield list(item) if isinstance(item, Iterator) else item
 
 
-def _find_referenced_values(function: FunctionType) -> list[Any]:
-    """Return the globals, closure values and user module attributes that `function` may read."""
-    codes = [function.__code__]
-    for code in codes:
-        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    names = sorted({name for code in codes for name in code.co_names})
-    instructions = [instruction for code in codes for instruction in dis.get_instructions(code)]
-    global_names = {i.argval for i in instructions if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    values = [function.__globals__.get(name) for name in sorted(global_names)]
-    values += _get_closure_values(function)
-    for value in values:
-        if isinstance(value, ModuleType) and not is_library(value.__name__):
-            attributes = (vars(value)[name] for name in names if name in vars(value))
-            values += [new for new in attributes if not any(new is old for old in values)]
-    return values
+def _hash_compiled_code(function: Any) -> str | None:
+    """Cover what only the compiler references, such as options and `overload` implementations."""
+    from gorthaur_gym.compiled.jit import hash_kernels  # loads Numba
 
-
-def _get_closure_values(function: FunctionType) -> list[Any]:
-    cells = function.__closure__ or ()
-    return [cell.cell_contents for cell in cells if not repr(cell).endswith("empty>")]
+    with suppress(TypeError):  # the run raises this error if it compiles `function`
+        return hash_kernels(function)
+    return None

@@ -13,7 +13,10 @@ import numpy as np
 
 _PROJECT_PACKAGES = ("gorthaur_gym", "gorthaur_agents")
 # Changes to these files and directories cannot affect a run.
-_UNHASHED_SOURCES = {"cli", "plotting", "report", "reproduction", "statistics.py", "export.py"}
+_UNHASHED_SOURCES = {
+    *("cli", "export.py", "paper_tables", "plotting", "report", "reproduction", "statistics"),
+    "statistics.py",
+}
 _CORE_DEPENDENCIES = ("gymnasium", "numba", "numpy", "scipy")
 # The adapters import these only in `reset`, so a fingerprint does not find them.
 _ADAPTED_LIBRARIES = ("mabwiser", "river", "stable-baselines3", "torch", "vowpalwabbit")
