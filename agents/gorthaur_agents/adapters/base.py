@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from gorthaur_agents.adapters.learner import Floats, Learner, State
 from gorthaur_agents.adapters.rounds import RoundMethods
+from gorthaur_agents.core.migration import FORMAT_VERSION, migrate_state
 from gorthaur_agents.core.scaling import FeatureScaler
 from gorthaur_agents.core.settings import format_agent_name
 from gorthaur_agents.core.state import export_parameters, import_parameters
@@ -114,6 +115,7 @@ class Adapter(RoundMethods, ABC):
         With `copy=False`, the values share memory with the agent.
         """
         state = {
+            "version": FORMAT_VERSION,
             "rng": self.learner.rng.bit_generator.state,
             "pending_decisions": self.learner.pending_decisions.get_state(),
             "tickets": self.learner.tickets.get_parameters(),
@@ -132,13 +134,13 @@ class Adapter(RoundMethods, ABC):
         """
         if self.problem is None:
             raise RuntimeError(f"call reset(problem) on {self.name} before set_state")
+        state = migrate_state(state, self, self.problem)
         state, rng = deepcopy(state) if copy else state, np.random.default_rng(0)
         rng.bit_generator.state = state["rng"]
         learner = self._restore_learner(self.problem, rng, state)
         learner.pending_decisions.set_state(state["pending_decisions"])
-        if "tickets" in state:  # an earlier format has neither key
-            learner.tickets.set_parameters(state["tickets"])
-            learner.is_active[state["retired_arms"]] = False
+        learner.tickets.set_parameters(state["tickets"])
+        learner.is_active[state["retired_arms"]] = False
         if "scaler" in state:
             learner.scaler = FeatureScaler.create(self.problem.n_features)
             import_parameters(learner.scaler, state["scaler"])

@@ -11,6 +11,12 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from gorthaur_agents.core.arm_catalog import append_arms, grow_capacity, make_new_arms, pad_arms
+from gorthaur_agents.core.migration import (
+    FORMAT_VERSION,
+    is_outdated,
+    migrate_state,
+    settings_migrations,
+)
 from gorthaur_agents.core.settings import Configured
 from gorthaur_agents.core.state import (
     Parameters,
@@ -107,6 +113,7 @@ class StatefulAgent(Configured, Lockable, ABC):
         """Return `get_state` without the states of any members."""
         runtime = self.runtime
         state = {
+            "version": FORMAT_VERSION,
             "parameters": self.state,
             "pending_decisions": runtime.buffers.pending,
             "tickets": runtime.tickets,
@@ -121,7 +128,7 @@ class StatefulAgent(Configured, Lockable, ABC):
 
         The state is allocated for `capacity` arms, by default as many as the stored one.
         """
-        stored = _complete_stored_state(stored)
+        stored = migrate_state(stored, self, problem)
         padded_problem = pad_arms(problem, capacity or stored["capacity"])
         state = self.new_state(padded_problem, np.random.default_rng())
         try:
@@ -220,9 +227,12 @@ class StatefulAgent(Configured, Lockable, ABC):
             for name, value in vars(self).items()
             if not isinstance(getattr(type(self), name, None), cached_property)
         }
-        return {"attributes": attributes, "state": self.problem and self.get_local_state()}
+        state = self.problem and self.get_local_state()
+        return {"version": FORMAT_VERSION, "attributes": attributes, "state": state}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
+        if is_outdated(pickled):
+            settings_migrations.apply(type(self), pickled["attributes"])
         vars(self).update(pickled["attributes"])
         if pickled["state"] is not None:
             self.set_local_state(self.problem, pickled["state"])
@@ -278,10 +288,3 @@ class StatefulAgent(Configured, Lockable, ABC):
 def _freeze(setting: Any) -> Any:
     """Return lists as tuples, so that a setting cannot be mutated in place."""
     return tuple(map(_freeze, setting)) if type(setting) in (list, tuple) else setting
-
-
-def _complete_stored_state(stored: Parameters) -> Parameters:
-    """Add the entries that an earlier format lacks. Its tickets were the decision ids."""
-    last_id = int(stored["pending_decisions"]["last_id"][0])
-    tickets = {"segments": [[1, last_id, 0]], "external_tickets": np.zeros(0, np.int64)}
-    return {"capacity": stored["shape"][1], "retired_arms": (), "tickets": tickets} | stored

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gorthaur_agents.core.agent import CompiledAgent
+from gorthaur_agents.core.migration import settings_migrations
 from gorthaur_agents.persistence.pretrained import Pretrained
 from gorthaur_agents.persistence.public_types import (
     find_public_class,
@@ -80,8 +81,8 @@ class RecordWriter:
 
 
 class RecordReader:
-    def __init__(self, arrays: Mapping[str, Any]) -> None:
-        self._arrays = arrays
+    def __init__(self, arrays: Mapping[str, Any], is_outdated: bool) -> None:
+        self._arrays, self._is_outdated = arrays, is_outdated
 
     def decode_value(self, stored: Any) -> Any:
         match stored:
@@ -111,7 +112,10 @@ class RecordReader:
             agent = agent_class(self.decode_value(record["original"]))
             agent.agent = self.decode_value(record["current"])
         else:
-            agent = agent_class(**self.decode_items(record["settings"]))
+            settings = self.decode_items(record["settings"])
+            if self._is_outdated:
+                settings_migrations.apply(agent_class, settings)
+            agent = agent_class(**settings)
             vars(agent).update({k: record[k] for k in agent.saved_attributes if k in record})
         if record["name"] is not None:
             agent.name = record["name"]

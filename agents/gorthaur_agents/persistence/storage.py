@@ -13,6 +13,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from gorthaur_agents.core.migration import FORMAT_VERSION, is_outdated
 from gorthaur_agents.persistence.pickling import pickle_agent, unpickle_agent
 from gorthaur_agents.persistence.pretrained import Pretrained
 from gorthaur_agents.persistence.records import NotBuiltInError, RecordReader, RecordWriter
@@ -21,7 +22,6 @@ from gorthaur_gym.core.atomic import atomic_write
 from gorthaur_gym.core.locking import lock_agent
 from gorthaur_gym.core.training import mark_loaded
 
-FORMAT_VERSION = 2
 _FORMAT_NAME = "gorthaur-agent"
 _DECODING_ERRORS = (
     *(BadZipFile, EOFError, zlib.error, NotImplementedError),
@@ -75,7 +75,7 @@ def _read_agent(path: str | os.PathLike[str], allow_pickle: bool) -> Any:
             if is_supported := header["version"] <= FORMAT_VERSION:
                 reader_class, unpickle = _get_decoders(header["version"])
                 if "agent" in header:
-                    return reader_class(arrays).decode_value(header["agent"])
+                    return reader_class(arrays, is_outdated(header)).decode_value(header["agent"])
                 pickled = arrays[header["pickle"]["array"]].tobytes()
         except _DECODING_ERRORS as error:
             raise ValueError(

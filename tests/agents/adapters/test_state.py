@@ -13,6 +13,7 @@ from gorthaur_agents import MABWiserAgent, RiverAgent, SB3Agent, VowpalWabbitAge
 from saved_adapter_cases import CountingRiverAgent, make_pretrained_sb3_agent
 from support import make_small_env, play_rounds
 
+COMMON_KEYS = {"version", "rng", "pending_decisions", "tickets", "retired_arms"}
 DQN_KEYS = {"model", "feedback_count", "previous_context"}
 ON_POLICY_KEYS = {"model", "feedback_count", "rollout"}
 MABWISER_KEYS = {"mab", "needs_feedback", "unscaled_sums"}
@@ -64,7 +65,7 @@ def test_restored_agent_resumes_identically(make, library_keys):
     agent, restored = make(), make()
     pending_actions = train_with_pending_decisions(agent)
     state = agent.get_state()
-    assert state.keys() == {"rng", "pending_decisions", "tickets", "retired_arms", *library_keys}
+    assert state.keys() == COMMON_KEYS | library_keys
     assert get_pickled_project_classes(state) == set()
     assert get_pickled_project_classes(agent) == {type(agent).__name__, "Problem"}
     clones = [copy.deepcopy(agent), pickle.loads(pickle.dumps(agent))]

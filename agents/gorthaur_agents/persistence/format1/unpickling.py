@@ -9,6 +9,7 @@ from typing import Any
 
 from gorthaur_agents.adapters.base import Adapter
 from gorthaur_agents.core.agent import CompiledAgent
+from gorthaur_agents.core.migration import settings_migrations
 from gorthaur_agents.persistence.format1.adapters import find_adapter_class, migrate_adapter
 from gorthaur_agents.persistence.format1.layouts import FIELD_NAMES
 from gorthaur_agents.persistence.format1.states import restore_format1_state
@@ -56,6 +57,7 @@ def _make_migrating_class(cls: type, migrate: Migration) -> type:
 
 
 def _migrate_compiled_agent(agent: Any, attributes: dict[str, Any]) -> None:
+    settings_migrations.apply(type(agent), attributes)
     vars(agent).update({k: v for k, v in attributes.items() if k not in _DERIVED_ATTRIBUTES})
     if desk := attributes.get("desk"):
         desk.program.agent = agent
