@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 
 from gorthaur_gym.compiled._numba.memory import ENTRY_SIGNATURE, call_entry, load_struct
-from gorthaur_gym.compiled.jit import compile_for_c, kernel
+from gorthaur_gym.compiled.jit import compile_for_c, hash_kernels, kernel
 from gorthaur_gym.compiled.pinning import PinnedStruct
 from gorthaur_gym.compiled.round import ROUND_TYPE, Ints, Round
 
@@ -56,7 +56,7 @@ class BoundKernels:
     def __init__(self, rules: Rules, state: Any, members: Sequence[BoundKernels] = ()) -> None:
         self.rules, self.state, self.members = rules, state, tuple(members)
         self._pinned_state = PinnedStruct(state)
-        entry = _compile_entry(rules, self._pinned_state.type)
+        entry = _compile_entry(rules, self._pinned_state.type, hash_kernels(*rules))
         self.handle = np.array([entry.address, self._pinned_state.address])
 
 
@@ -87,7 +87,8 @@ def call_end_episode_kernel(handle: Ints, round_input: Round, terminated: bool) 
 
 
 @cache
-def _compile_entry(rules: Rules, state_type: Any) -> Any:
+def _compile_entry(rules: Rules, state_type: Any, digest: str) -> Any:
+    """`digest` is in the cache key, since a notebook can redefine what the kernels reference."""
     bindings = {f"_{name}": function for name, function in rules._asdict().items()}
     signature = types.int64(*ENTRY_SIGNATURE)
     return compile_for_c(_dispatch_operation, signature, _STATE_TYPE=state_type, **bindings)
