@@ -161,7 +161,7 @@ def _restore_on_exit(
 
 def _iterate_modified_arrays(node: Any, ring_index: int, counts_decisions: bool) -> Iterator[Any]:
     if isinstance(node, PropensityBuffer):
-        yield from (array[ring_index : ring_index + 1] for array in node)
+        yield from (array[ring_index : ring_index + 1] for array in node[:-1])
     elif isinstance(node, tuple):
         for child in node:
             yield from _iterate_modified_arrays(child, ring_index, counts_decisions)

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from gorthaur_agents.core.picking import sample_index
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state import Parameters, check_range
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.pending_decisions import get_ring_index
 from gorthaur_gym.compiled.round import PROBABILITY, Floats, Ints, Round
@@ -20,11 +20,13 @@ class PropensityBuffer(NamedTuple):
     decision_ids: Ints
     choices: NDArray[np.int32]
     probabilities: Floats
+    choice_count: int
 
     @classmethod
-    def create(cls) -> PropensityBuffer:
+    def create(cls, choice_count: int = 2**31) -> PropensityBuffer:
+        """A kernel that uses a choice as an index must give `choice_count`."""
         size = MAX_PENDING_DECISIONS
-        return cls(np.zeros(size, np.int64), np.zeros(size, np.int32), np.zeros(size))
+        return cls(np.zeros(size, np.int64), np.zeros(size, np.int32), np.zeros(size), choice_count)
 
     def get_parameters(self) -> Parameters:
         is_used = self.decision_ids != NO_DECISION_ID
@@ -35,6 +37,7 @@ class PropensityBuffer(NamedTuple):
         }
 
     def set_parameters(self, stored: Parameters) -> None:
+        check_range("choices", stored["choices"], 0, self.choice_count - 1)
         indices = get_ring_index(stored["decision_ids"])
         self.decision_ids[indices] = stored["decision_ids"]
         self.choices[indices] = stored["choices"]

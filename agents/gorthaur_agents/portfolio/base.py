@@ -64,7 +64,7 @@ class Portfolio(Ensemble):
             try_each_arm=bool(self.try_each_arm),
             selection_counts=np.zeros(member_count, np.int64),
             round_count=np.zeros(1, np.int64),
-            propensities=PropensityBuffer.create(),
+            propensities=PropensityBuffer.create(member_count),
             has_called_choose=np.zeros(1, bool),
         )
 

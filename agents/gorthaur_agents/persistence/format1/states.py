@@ -10,8 +10,6 @@ import numpy as np
 
 import gorthaur_agents as agents
 from gorthaur_agents.bandits.epsilon import EpsilonAgent
-from gorthaur_agents.core.context_index import ContextIndex, ContextTable
-from gorthaur_agents.core.propensities import PropensityBuffer
 from gorthaur_agents.core.state import Parameters, export_parameters
 from gorthaur_agents.linear.base import LinearAgent
 from gorthaur_gym.compiled.pending_decisions import PendingDecisions
@@ -28,13 +26,25 @@ def restore_format1_state(agent: Any, problem: Problem, state: Any, ledger: Any)
     agent.set_local_state(problem, stored | {"shape": [problem.n_features, problem.n_arms]})
 
 
-def _convert_table(index: Any, **columns: Any) -> ContextTable:
-    arrays = index.keys, index.slots, index.last_used, index.n_used, index.clock
-    return ContextTable(ContextIndex(*arrays), columns)
+def _convert_table(index: Any, **columns: Any) -> Parameters:
+    size, is_used = index.n_used[0], index.keys != 0
+    keys = np.zeros(size, np.uint64)
+    keys[index.slots[is_used]] = index.keys[is_used]
+    rows = {name: column[:size] for name, column in columns.items()}
+    return rows | {
+        "keys": keys,
+        "access_times": index.last_used[:size],
+        "access_count": index.clock,
+    }
 
 
-def _convert_draws(draws: Any) -> PropensityBuffer:
-    return PropensityBuffer(draws.tickets, draws.choices, draws.probabilities)
+def _convert_draws(draws: Any) -> Parameters:
+    is_used = draws.tickets != 0
+    return {
+        "decision_ids": draws.tickets[is_used],
+        "choices": draws.choices[is_used],
+        "probabilities": draws.probabilities[is_used],
+    }
 
 
 def _convert_ridge(model: Any) -> Parameters:
