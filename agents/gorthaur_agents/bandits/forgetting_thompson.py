@@ -1,18 +1,15 @@
 """Discounted Thompson sampling, for non-stationary rewards."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar
 
-import numpy as np
 from numpy.random import Generator
 
 from gorthaur_agents.bandits import thompson
-from gorthaur_agents.core.agent import CompiledAgent
-from gorthaur_agents.core.picking import Picker
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.bandits.thompson import ThompsonSampling, ThompsonState
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import Rules
-from gorthaur_gym.compiled.round import Floats, Round
+from gorthaur_gym.compiled.round import Round
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.fields import NumberRange
 from gorthaur_gym.core.search_space import Range, SearchSpace
@@ -21,26 +18,16 @@ from gorthaur_gym.core.warm_start import WarmStartData
 _MIN_COUNT = 1e-12  # smaller counts are set to 0, because subnormal numbers are slow
 
 
-class ForgettingThompsonState(NamedTuple):
-    picker: Picker
-    successes: Floats
-    failures: Floats
-    discount: float
-
-    def get_parameters(self) -> Parameters:
-        return {"rng": self.picker.rng, "successes": self.successes, "failures": self.failures}
-
-
 @kernel
-def learn(state: ForgettingThompsonState, round_input: Round, action: int, reward: float) -> None:
+def learn(state: ThompsonState, round_input: Round, action: int, reward: float) -> None:
     for counts in (state.successes, state.failures):
         for arm in range(len(counts)):
             counts[arm] *= state.discount if counts[arm] > _MIN_COUNT else 0.0
-    thompson.learn(state, round_input, action, reward)  # type: ignore[arg-type]
+    thompson.learn(state, round_input, action, reward)
 
 
 @dataclass(eq=False)
-class ForgettingThompsonSampling(CompiledAgent):
+class ForgettingThompsonSampling(ThompsonSampling):
     """Thompson sampling in which all counts decay with each observed round.
 
     Args:
@@ -58,15 +45,14 @@ class ForgettingThompsonSampling(CompiledAgent):
     half_life: Annotated[float, NumberRange(1)] = 10_000
 
     kind = "forgetting-thompson-sampling"
-    search_space: ClassVar[SearchSpace] = {"half_life": Range(100.0, 1e6, log=True)}
+    search_space: ClassVar[SearchSpace] = {
+        "half_life": Range(100.0, 1e6, log=True),
+        **ThompsonSampling.search_space,
+    }
     rules = Rules(thompson.choose, learn, thompson.score)
-    supports_spare_arms = True
-    supports_real_contexts = True
 
-    def new_state(self, problem: Problem, rng: Generator) -> ForgettingThompsonState:
-        successes, failures = np.zeros(problem.n_arms), np.zeros(problem.n_arms)
-        discount = 0.5 ** (1 / self.half_life)
-        return ForgettingThompsonState(Picker.new(rng), successes, failures, discount)
+    def new_state(self, problem: Problem, rng: Generator) -> ThompsonState:
+        return super().new_state(problem, rng)._replace(discount=0.5 ** (1 / self.half_life))
 
     def learn_warm_start(self, data: WarmStartData) -> None:
         with self.override_constants(discount=1.0):  # the pairs have no order in time

@@ -1,7 +1,7 @@
 """Thompson sampling with Beta posteriors."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -13,12 +13,19 @@ from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Floats, Round
 from gorthaur_gym.core.agent import Problem
+from gorthaur_gym.core.fields import NumberRange
+from gorthaur_gym.core.search_space import Range, SearchSpace
+
+PriorCount = Annotated[float, NumberRange(1e-3, 1e9)]
 
 
 class ThompsonState(NamedTuple):
     picker: Picker
     successes: Floats
     failures: Floats
+    prior_successes: float
+    prior_failures: float
+    discount: float = 1.0  # of all counts in each round, in `ForgettingThompsonSampling`
 
     def get_parameters(self) -> Parameters:
         return {"rng": self.picker.rng, "successes": self.successes, "failures": self.failures}
@@ -27,7 +34,9 @@ class ThompsonState(NamedTuple):
 @kernel
 def _sample_posterior(state: ThompsonState, arm: int) -> float:
     # Numba inlines its sampler only into a kernel without a loop, which makes it faster.
-    return state.picker.rng.beta(1 + state.successes[arm], 1 + state.failures[arm])
+    return state.picker.rng.beta(
+        state.prior_successes + state.successes[arm], state.prior_failures + state.failures[arm]
+    )
 
 
 @kernel
@@ -48,12 +57,18 @@ def learn(state: ThompsonState, round_input: Round, action: int, reward: float) 
 def score(state: ThompsonState, round_input: Round) -> None:
     for arm in range(len(round_input.scores)):
         successes, failures = state.successes[arm], state.failures[arm]
-        round_input.scores[arm] = (1 + successes) / (2 + successes + failures)
+        total = state.prior_successes + state.prior_failures + successes + failures
+        round_input.scores[arm] = (state.prior_successes + successes) / total
 
 
 @dataclass(eq=False)
 class ThompsonSampling(CompiledAgent):
-    """Plays the highest sample from Beta(1 + successes, 1 + failures).
+    """Plays the highest sample from Beta(a + successes, b + failures).
+
+    Args:
+        prior_successes: a. The textbook prior a = b = 1 is uniform.
+        prior_failures: b. With many arms and low click rates, a prior whose mean a/(a + b) is near
+            the typical rate explores much less.
 
     >>> import gorthaur_gym as gg
     >>> agent = ThompsonSampling()
@@ -66,10 +81,20 @@ class ThompsonSampling(CompiledAgent):
     Thompson, 1933.
     """
 
+    _: KW_ONLY
+    prior_successes: PriorCount = 1.0
+    prior_failures: PriorCount = 1.0
+
     kind = "thompson-sampling"
+    search_space: ClassVar[SearchSpace] = {
+        "prior_successes": Range(0.03, 10.0, log=True),
+        "prior_failures": Range(0.3, 1000.0, log=True),
+    }
     rules = Rules(choose, learn, score)
     supports_spare_arms = True
     supports_real_contexts = True
 
     def new_state(self, problem: Problem, rng: Generator) -> ThompsonState:
-        return ThompsonState(Picker.new(rng), np.zeros(problem.n_arms), np.zeros(problem.n_arms))
+        counts = np.zeros(problem.n_arms), np.zeros(problem.n_arms)
+        prior = float(self.prior_successes), float(self.prior_failures)
+        return ThompsonState(Picker.new(rng), *counts, *prior)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -28,12 +28,15 @@ from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Floats, Ints, Round
 from gorthaur_gym.core.agent import Problem
+from gorthaur_gym.core.fields import NumberRange
+from gorthaur_gym.core.search_space import Range, SearchSpace
 
 _UNPLAYED_MEAN = 2.0  # finite, and above any arm that has been played
 
 
 class UCB1State(NamedTuple):
     picker: Picker
+    alpha: float
     round_count: Ints
     pull_counts: Floats
     means: Floats
@@ -52,7 +55,7 @@ class UCB1State(NamedTuple):
 
 @kernel
 def _compute_coefficient(state: UCB1State) -> float:
-    return math.sqrt(2 * math.log(max(state.round_count[0], 1)))
+    return state.alpha * math.sqrt(2 * math.log(max(state.round_count[0], 1)))
 
 
 @kernel
@@ -93,10 +96,12 @@ def write_probabilities(state: UCB1State, round_input: Round) -> None:
 
 @dataclass(eq=False)
 class UCB1(CompiledAgent):
-    """Plays each arm once, then the highest mean + √(2 ln t / n).
+    """Plays each arm once, then the highest mean + α·√(2 ln t / n).
 
     Args:
         ties: "random", or "first" for the lowest arm index.
+        alpha: α, the exploration coefficient. The textbook 1 suits rewards that vary over all of
+            [0, 1]; low click rates need much less.
 
     >>> import gorthaur_gym as gg
     >>> agent = UCB1(ties="first")
@@ -107,8 +112,10 @@ class UCB1(CompiledAgent):
     """
 
     ties: TieRule = "random"
+    alpha: Annotated[float, NumberRange(0, 1e6)] = 1.0
 
     kind = "ucb1"
+    search_space: ClassVar[SearchSpace] = {"alpha": Range(0.003, 2.0, log=True)}
     rules = Rules(choose, learn, score, write_probabilities)
     supports_spare_arms = True
     supports_real_contexts = True
@@ -118,6 +125,7 @@ class UCB1(CompiledAgent):
         k = problem.n_arms
         return UCB1State(
             Picker.new(rng, self.ties),
+            float(self.alpha),
             round_count=np.zeros(1, np.int64),
             pull_counts=np.zeros(k),
             means=np.full(k, _UNPLAYED_MEAN),
