@@ -122,8 +122,8 @@ class DecisionLog:
         """Return the recorded rounds as a `Log`. A decision without a reward has the reward 0.
 
         Args:
-            slate_size: Keep this many first slots, of the slates that have them. It is required
-                if the slates differ in size.
+            slate_size: Keep this many first slots, of the slates that have them. Default: all
+                slots of all slates.
         """
         return read_decision_log(self.path, slate_size)
 

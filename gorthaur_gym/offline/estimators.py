@@ -139,18 +139,21 @@ class WeightedRewards:
         return terms.estimate_mean(), terms
 
 
-def average_positions(parts: Sequence[Terms], indexers: Sequence[Any], round_count: int) -> Terms:
-    """Return the terms of the mean over positions; `indexers` select each position's rounds.
+def average_positions(
+    parts: Sequence[Terms], indexers: Sequence[Any], shares: Floats, round_count: int
+) -> Terms:
+    """Return the terms of the mean over positions, which is weighted by `shares`.
 
-    The slots of a round are correlated, so they form one term.
+    `indexers` select each position's rounds. The slots of a round are correlated, so they form
+    one term.
     """
     values, lower_extents, upper_extents = np.zeros(round_count), [], []
-    for part, rounds in zip(parts, indexers, strict=True):
-        mean, scale = part.values.mean(), round_count / len(part.values) / len(parts)
-        values += mean / len(parts)
+    for part, rounds, share in zip(parts, indexers, shares, strict=True):
+        mean, scale = part.values.mean(), share * round_count / len(part.values)
+        values += share * mean
         values[rounds] += scale * (part.values - mean)
         lower_extents.append(scale * (part.minimum - mean))
         upper_extents.append(scale * (part.maximum - mean))
-    margins = np.mean([(part.lower_margin, part.upper_margin) for part in parts], axis=0)
+    margins = shares @ [(part.lower_margin, part.upper_margin) for part in parts]
     mean = values.mean()
     return Terms(values, mean + min(lower_extents), mean + max(upper_extents), *margins)

@@ -52,9 +52,9 @@ def train_agent(
     agent: Any, log: Log, rng: np.random.Generator, click_model: str | None = None
 ) -> None:
     """Run rejection sampling on the first slots, and pass the others as external feedback."""
-    is_examined = np.ones(log.get_slots("actions").shape, bool)
+    is_examined = log.is_logged.copy()
     if click_model == "cascade":
-        is_examined[:, 1:] = log.get_slots("rewards").cumsum(axis=1)[:, :-1] == 0
+        is_examined[:, 1:] &= log.get_slots("rewards").cumsum(axis=1)[:, :-1] == 0
     _replay_log(agent, log, rng, is_examined & get_capabilities(agent).learns_from_others)
 
 

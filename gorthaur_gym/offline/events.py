@@ -17,7 +17,7 @@ from gorthaur_gym.encoding.encoder import Encoder
 from gorthaur_gym.offline.availability import read_catalog
 from gorthaur_gym.offline.intervals import Floats
 from gorthaur_gym.offline.layout import find_slate_differences, group_slates, read_positions
-from gorthaur_gym.offline.log import MAX_ARMS
+from gorthaur_gym.offline.log import MAX_ARMS, NO_ACTION
 from gorthaur_gym.offline.masks import ActionMasks
 from gorthaur_gym.offline.roles import (
     OUTCOME_ROLES,
@@ -52,7 +52,7 @@ class Events:
     Attributes:
         table: The first row of each round.
         actions: Indices into `labels`, the logged or available items. For slates, it has a column
-            per position, as `rewards` and `propensities` do.
+            per position, as `rewards` and `propensities` do, and −1 after a short slate.
         roles: The column name of the action, of the reward, and of each other role that has one.
         user_ids: Each round's user id, or None without a user column.
         masks: The available items of each round, by their index in `labels`.
@@ -131,7 +131,7 @@ def read_log(
         column_names: The names of all columns, in order, for a file without a header.
         action, reward, propensity, time: Column names. Default: detected from the header.
         user: The column of user ids, for agents with `uses_user_id`. Default: none.
-        slate: The column of slate ids. Each slate has one row for every position, and its
+        slate: The column of slate ids. Each slate has one row for each of its positions, and its
             propensities are conditional on the earlier slots.
         position: The column of positions, from 0 or from 1. Default: with `slate`, detected from
             the header. Without `slate`, rows are separate rounds with marginal propensities.
@@ -192,9 +192,12 @@ def read_log(
     is_masked = np.empty(len(table), bool)
     is_masked[slots] = ~catalog.masks.find_available_actions(actions[slots])
     raise_for_rows(table, roles["action"], is_masked, "is not available in its round")
+    round_actions, propensities = actions[rows], propensities[rows]
+    round_actions.reshape(slots.shape)[:, 1:][slots[:, 1:] == slots[:, :1]] = NO_ACTION
     if "propensity" not in roles:
-        propensities[rows] = build_uniform_propensities(
-            actions[rows], catalog.masks, marginal, table.attrs["source"]
+        source_name = table.attrs["source"]
+        propensities = build_uniform_propensities(
+            round_actions, catalog.masks, marginal, source_name
         )
 
     context_columns, excluded_columns = _select_context(
@@ -208,10 +211,10 @@ def read_log(
         encoder = Encoder.load(encoder)
     return Events(
         table=table.iloc[slots[:, 0]],
-        actions=actions[rows],
+        actions=round_actions,
         labels=catalog.labels,
         rewards=rewards[rows],
-        propensities=propensities[rows],
+        propensities=propensities,
         roles=roles,
         context=context_columns,
         is_context_explicit=context is not None,

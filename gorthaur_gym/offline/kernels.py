@@ -69,13 +69,19 @@ def replay_rounds(
 
 @kernel
 def sample_slates(
-    fill_slate: Any, agent: Any, contexts: Context, users: Any, masks: Bits, decisions: Floats
+    fill_slate: Any,
+    agent: Any,
+    contexts: Context,
+    users: Any,
+    masks: Bits,
+    sizes: Ints,
+    decisions: Floats,
 ) -> int:
     """Write the rows of `choose_slate` to `decisions[round, sample]`."""
     for row in range(len(contexts)):
         for sample in range(decisions.shape[1]):
             status = fill_slate(
-                agent, contexts[row], users[row], masks[row], decisions[row, sample]
+                agent, contexts[row], users[row], masks[row], decisions[row, sample, : sizes[row]]
             )
             if status != SUCCESS:
                 return status
@@ -137,10 +143,10 @@ def _replay_rounds(
 
 
 def _sample_slates(
-    address: int, contexts: Context, users: Any, masks: Bits, decisions: Floats
+    address: int, contexts: Context, users: Any, masks: Bits, sizes: Ints, decisions: Floats
 ) -> int:
     agent = load_struct(address, BUFFERS_TYPE)
-    return sample_slates(_fill_slate, agent, contexts, users, masks, decisions)
+    return sample_slates(_fill_slate, agent, contexts, users, masks, sizes, decisions)
 
 
 def _write_probabilities(
@@ -169,7 +175,7 @@ _ENTRY_POINTS = {
             types.int64[::1],
         ),
     ),
-    "sample_slates": (_sample_slates, (types.float64[:, :, :, ::1],)),
+    "sample_slates": (_sample_slates, (types.int64[::1], types.float64[:, :, :, ::1])),
     "write_probabilities": (_write_probabilities, (types.int64, types.float64[:, ::1])),
 }
 

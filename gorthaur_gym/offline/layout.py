@@ -31,7 +31,10 @@ def read_positions(table: pd.DataFrame, column: str) -> NDArray[np.intp]:
 def group_slates(
     table: pd.DataFrame, roles: dict[str, str], order: Any, actions: NDArray[Any]
 ) -> NDArray[np.intp]:
-    """Return the rows of each slate by position. Slates follow their first row in `order`."""
+    """Return the rows of each slate by position. Slates follow their first row in `order`.
+
+    A short slate is padded with its first row.
+    """
     column = roles["slate"]
     raise_for_rows(table, column, (table[column] == "").to_numpy(), "")
     codes, slates = factorize_to_arrow(table, column)[0], np.empty(len(table), np.intp)
@@ -43,16 +46,14 @@ def group_slates(
     raise_for_rows(
         table, column, is_repeated, f"has the same {roles['position']} in an earlier row"
     )
-    reason = (
-        f"has fewer than {slate_size} rows; log every slot, with reward 0 if it was not examined"
-    )
-    raise_for_rows(table, column, np.bincount(slates)[slates] < slate_size, reason)
+    reason = "lacks an earlier position; log every slot, with reward 0 if it was not examined"
+    raise_for_rows(table, column, positions >= np.bincount(slates)[slates], reason)
     is_repeated = pd.Series(slates * (int(actions.max()) + 1) + actions).duplicated().to_numpy()
     raise_for_rows(table, roles["action"], is_repeated, "occurs twice in its slate")
 
-    rows = np.empty((len(table) // slate_size, slate_size), np.intp)
+    rows = np.full((slates.max() + 1, slate_size), -1)
     rows[slates, positions] = np.arange(len(table))
-    return rows
+    return np.where(rows < 0, rows[:, :1], rows)
 
 
 def find_slate_differences(table: pd.DataFrame, column: str, slate_rows: Any) -> NDArray[np.bool_]:

@@ -23,6 +23,7 @@ MAX_SLATE_SIZE = 100
 MIN_PROPENSITY = 1e-12  # keeps the squared weight, 1 / propensity², far from overflow
 _MAX_RANDOMIZED_PROPENSITY = 1 - 1e-9  # above this, the remainder is a rounding error
 _ROUNDING_TOLERANCE = 0.01  # of propensities that were exported with few digits
+NO_ACTION = -1  # pads a slate that is shorter than the longest
 _ARRAY_FIELDS = ("contexts", "actions", "rewards", "propensities", "user_hashes")
 _ARM_FIELDS = ("arm_features", "arm_categories")
 _PROBLEM_FIELDS = (
@@ -36,7 +37,8 @@ class Log:
     """Rounds of a logging policy in chronological order, with the agents' arm and feature indices.
 
     The arrays are read-only copies of the arguments. For slates, `actions`, `rewards` and
-    `propensities` are matrices with a column per position.
+    `propensities` are matrices with a column per position. The actions of a short slate are
+    padded with −1, and the rewards and propensities of those slots are ignored.
 
     Attributes:
         contexts: An n×d matrix of finite numbers, or None for one constant feature.
@@ -89,11 +91,14 @@ class Log:
             raise ValueError(f"actions must be a vector or a matrix, not of shape {shape}")
         check_count("the number of logged rounds", round_count := shape[0])
         user_ids = None if self.user_ids is None else _copy_user_ids(self.user_ids, round_count)
+        min_action = NO_ACTION if len(shape) == 2 else 0
+        actions = _copy_indices("actions", self.actions, shape, min_action, self.n_arms)
+        is_padding = actions == NO_ACTION
         arrays: tuple[NDArray[Any], ...] = (
             _copy_contexts(self.contexts, round_count, self.context_type),
-            _copy_indices("actions", self.actions, shape, self.n_arms),
-            _copy_numbers("rewards", self.rewards, shape, 0, 1),
-            _copy_numbers("propensities", self.propensities, shape, MIN_PROPENSITY, 1),
+            actions,
+            _copy_numbers("rewards", self.rewards, shape, 0, 1, is_padding, 0),
+            _copy_numbers("propensities", self.propensities, shape, MIN_PROPENSITY, 1, is_padding),
             _hash_user_ids(user_ids, round_count),
         )
         vars(self).update(zip(_ARRAY_FIELDS, map(make_read_only, arrays), strict=True))
@@ -117,9 +122,31 @@ class Log:
 
     def locate_position(self, position: int, rounds: slice = slice(None)) -> tuple[Any, int]:
         """Return the index of the slots at `position`, for an array [round in `rounds`, slot]."""
-        if self.positions is None:
-            return slice(None), position
-        return self.positions[rounds] == position, 0
+        if self.positions is not None:
+            return self.positions[rounds] == position, 0
+        return self.slate_sizes[rounds] > position if self.has_short_slates else slice(
+            None
+        ), position
+
+    @cached_property
+    def is_logged(self) -> NDArray[np.bool_]:
+        """For each round and slot, whether it is not padding.
+
+        @private
+        """
+        return self.get_slots("actions") != NO_ACTION
+
+    @cached_property
+    def has_short_slates(self) -> bool:
+        """Whether the slates differ in size."""
+        return not self.is_logged.all()
+
+    @cached_property
+    def slate_sizes(self) -> NDArray[np.int64]:
+        """The size of each round's slate."""
+        if self.has_short_slates:
+            return self.is_logged.sum(axis=1)
+        return np.full(len(self), self.slate_size)
 
     @cached_property
     def propensity_floor(self) -> float:
@@ -139,8 +166,8 @@ class Log:
 
         @private
         """
-        minima = np.full(self.n_arms, np.inf)
-        np.minimum.at(minima, self.actions.ravel(), self.propensities.ravel())
+        minima, is_logged = np.full(self.n_arms, np.inf), self.is_logged.ravel()
+        np.minimum.at(minima, self.actions.ravel()[is_logged], self.propensities.ravel()[is_logged])
         # If no action had more than an equal share, the arms that were never logged had theirs.
         shares = self.get_slots("propensities")[:, 0] * self.masks.available_counts
         if shares.max() <= 1 + _ROUNDING_TOLERANCE:
@@ -166,8 +193,8 @@ class Log:
 
     def group_slots_by_arm(self) -> list[NDArray[np.intp]]:
         """Return, for each arm, its ascending indices in the flattened `actions`."""
-        counts = np.bincount(self.actions.ravel(), minlength=self.n_arms)
-        return np.split(np.argsort(self.actions, axis=None, kind="stable"), counts.cumsum()[:-1])
+        ends = np.bincount(self.actions.ravel() - NO_ACTION, minlength=self.n_arms + 1).cumsum()
+        return np.split(np.argsort(self.actions, axis=None, kind="stable"), ends[:-1])[1:]
 
     def iterate_blocks(self) -> Iterator[slice]:
         """Yield ranges of rounds that bound the size of a per-arm and per-feature working array."""
@@ -185,6 +212,10 @@ class Log:
         for name in (*_ARRAY_FIELDS, "user_ids", "positions"):
             if (values := getattr(self, name)) is not None:
                 vars(subset)[name] = values[start:stop]
+        if self.has_short_slates:  # the subset may lack the last positions
+            vars(subset)["slate_size"] = size = int(self.slate_sizes[start:stop].max())
+            for name in ("actions", "rewards", "propensities"):
+                vars(subset)[name] = make_read_only(getattr(subset, name)[:, :size].copy())
         masks = self.masks.slice_rounds(start, start + len(subset))
         vars(subset).update(masks.get_constraints(), masks=masks)
         return subset
@@ -194,19 +225,28 @@ class Log:
         if self.positions is not None:
             if slate_size > 1:
                 raise ValueError("positions is for a log with one action per round")
-            positions = _copy_indices("positions", self.positions, (len(self),), MAX_SLATE_SIZE)
+            positions = _copy_indices("positions", self.positions, (len(self),), 0, MAX_SLATE_SIZE)
             vars(self).update(positions=make_read_only(positions), marginal=True)
             slate_size = int(positions.max()) + 1
         check_count("the slate size", slate_size, 1, min(self.n_arms, MAX_SLATE_SIZE))
         vars(self)["slate_size"] = slate_size
-        if (is_repeated := np.diff(np.sort(self.get_slots("actions"))) == 0).any():
+        has_gap = ~self.is_logged[:, 0] | (self.is_logged[:, 1:] > self.is_logged[:, :-1]).any(
+            axis=1
+        )
+        if has_gap.any():
+            raise ValueError(f"the slate in row {has_gap.argmax()} has −1 before its end")
+        if not self.is_logged[:, -1].any():
+            raise ValueError("the last column of actions is −1 in every row; remove it")
+        actions = np.sort(self.get_slots("actions"))
+        if (is_repeated := (np.diff(actions) == 0) & (actions[:, 1:] != NO_ACTION)).any():
             raise ValueError(f"the slate in row {is_repeated.any(axis=1).argmax()} repeats an arm")
 
     def _initialize_masks(self) -> None:
         constraints = self.available, self.unavailable, self.lifetimes
         masks = ActionMasks.create(len(self), self.n_arms, *constraints)
         vars(self).update(masks.get_constraints(), masks=masks)
-        is_valid = masks.find_available_actions(self.get_slots("actions")).all(axis=1)
+        is_available = masks.find_available_actions(self.get_slots("actions"))
+        is_valid = is_available.all(axis=1, where=self.is_logged)
         if not is_valid.all():
             raise ValueError(f"row {is_valid.argmin()} has an action that is not available in it")
         if (
@@ -220,11 +260,18 @@ class Log:
 
 
 def _copy_numbers(
-    name: str, values: Any, shape: tuple[int, ...], low: float, high: float
+    name: str,
+    values: Any,
+    shape: tuple[int, ...],
+    low: float,
+    high: float,
+    is_padding: NDArray[np.bool_] | bool = False,
+    padding: float = 1,
 ) -> Floats:
     array = np.array(values, dtype=float, order="C")
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    np.copyto(array, padding, where=is_padding)
     if len(invalid_indices := np.argwhere(~((array >= low) & (array <= high)))):
         index = tuple(invalid_indices[0])
         raise ValueError(
@@ -233,8 +280,10 @@ def _copy_numbers(
     return array
 
 
-def _copy_indices(name: str, values: Any, shape: tuple[int, ...], count: int) -> NDArray[np.intp]:
-    array = _copy_numbers(name, values, shape, 0, count - 1)
+def _copy_indices(
+    name: str, values: Any, shape: tuple[int, ...], start: int, stop: int
+) -> NDArray[np.intp]:
+    array = _copy_numbers(name, values, shape, start, stop - 1)
     if (array % 1).any():
         raise ValueError(f"{name} must be integers, not {array[array % 1 > 0][0]:g}")
     return array.astype(np.intp)

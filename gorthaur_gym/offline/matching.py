@@ -20,7 +20,7 @@ from gorthaur_gym.datasets.names import format_names, match_names
 from gorthaur_gym.encoding import CONSTANT_FEATURE
 from gorthaur_gym.encoding.encoder import Encoder
 from gorthaur_gym.offline.events import Events
-from gorthaur_gym.offline.log import MAX_ARMS, Log
+from gorthaur_gym.offline.log import MAX_ARMS, NO_ACTION, Log
 from gorthaur_gym.offline.roles import OUTCOME_ROLES
 from gorthaur_gym.tabular.columns import (
     factorize_column,
@@ -66,7 +66,7 @@ def align_logs(events: Events, agents: Sequence[Agent]) -> list[Log]:
 
 def _build_log(events: Events, schema: AgentSchema | None) -> Log:
     arm_indices, arm_count = _align_arms(events, schema)
-    columns = arm_indices[events.actions], events.rewards, events.propensities
+    columns = _renumber_actions(events.actions, arm_indices), events.rewards, events.propensities
     options = events.masks.renumber_arms(arm_indices, arm_count).get_constraints()
     options |= {name: getattr(events, name) for name in ("user_ids", "marginal", "positions")}
     if schema is not None:
@@ -74,6 +74,10 @@ def _build_log(events: Events, schema: AgentSchema | None) -> Log:
     contexts, feature_names = _build_default_contexts(events)
     ontology = events.ontology.with_features(feature_names) if events.ontology else None
     return Log(contexts, *columns, n_arms=arm_count, ontology=ontology, **options)
+
+
+def _renumber_actions(actions: NDArray[np.integer], new_indices: NDArray[np.intp]) -> NDArray[Any]:
+    return np.where(actions == NO_ACTION, NO_ACTION, new_indices[actions])
 
 
 def _infer_schema(agent: Any) -> AgentSchema | None:

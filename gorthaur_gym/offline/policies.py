@@ -66,7 +66,8 @@ def _compute_conditionals(
     masks, conditionals = queries.get_masks(rounds), [first]
     for position in range(1, queries.log.slate_size):
         arms = _sample_arms(conditionals[-1], rng) if slates is None else slates[:, position - 1]
-        masks[np.arange(len(masks)), arms] = 0
+        rows = np.flatnonzero(queries.log.slate_sizes[rounds] > position)
+        masks[rows, arms[rows]] = 0
         conditionals.append(queries.compute_probabilities(rounds, masks, position))
     return np.stack(conditionals, axis=1)
 

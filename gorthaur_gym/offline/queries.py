@@ -68,10 +68,10 @@ class AgentQueries:
         return choices
 
     def sample_slates(self, rounds: slice, sample_count: int) -> Ints:
-        """Return the agent's arms, indexed by [round, sample, position]."""
-        masks = self.get_masks(rounds)
-        decisions = np.empty((len(masks), sample_count, self.log.slate_size, ACTION + 1))
-        self._run_loop("sample_slates", (self._fill_slate,), rounds, masks, decisions)
+        """Return the agent's arms, indexed by [round, sample, position]. Padding has arm 0."""
+        masks, sizes = self.get_masks(rounds), self.log.slate_sizes[rounds]
+        decisions = np.zeros((len(masks), sample_count, self.log.slate_size, ACTION + 1))
+        self._run_loop("sample_slates", (self._fill_slate,), rounds, masks, sizes, decisions)
         return decisions[..., ACTION].astype(np.int64)
 
     def compute_probabilities(self, rounds: slice, masks: Bits, position: int) -> Floats:

@@ -174,10 +174,10 @@ def _evaluate_frozen_agent(
     positions = evaluate_fixed_policy(agent, weighting, model, _make_rng(seed).spawn(1)[0])
     for name, estimator in _ESTIMATORS.items():
         for evaluation in evaluate_positions(log, positions, estimator):
-            reason = find_failure_reason(log, evaluation.diagnostics)
+            reason = weighting.failure_reason or find_failure_reason(log, evaluation.diagnostics)
             if weighting.failure_reason:  # the intervals are invalid too
                 evaluation = build_empty_evaluation(evaluation.position)
-            yield build_row(log, label, name, evaluation, reason or weighting.failure_reason)
+            yield build_row(log, label, name, evaluation, reason)
 
 
 def _evaluate_learning_agent(agent: Agent, log: Log, seeds: list[int]) -> Row:

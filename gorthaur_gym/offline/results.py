@@ -17,6 +17,8 @@ ALL_POSITIONS = "all"
 # Above this unobserved fraction or excess weight, only the interval is reported.
 _MAX_COVERAGE_ERROR = 0.05
 _SMALL_EFFECTIVE_SIZE = 30
+# A position that fewer slates have cannot prevent an estimate for whole slates.
+_MIN_POSITION_FREQUENCY = 0.01
 
 
 class Diagnostics(NamedTuple):
@@ -67,10 +69,13 @@ def evaluate_positions(
     ]
     if log.slate_size > 1:
         indexers = [rounds for rounds, _ in slots]
+        frequencies = np.array([np.mean(log.slate_sizes > each) for each in range(log.slate_size)])
+        layout = indexers, frequencies / frequencies.sum(), len(log)
+        common_positions = positions[: np.count_nonzero(frequencies >= _MIN_POSITION_FREQUENCY)]
         yield Evaluation(
-            average_positions(terms, indexers, len(log)).estimate_mean(),
-            average_positions(differences, indexers, len(log)).estimate_mean(lower_limit=-1),
-            Diagnostics.compute(log, positions, len(log)),
+            average_positions(terms, *layout).estimate_mean(),
+            average_positions(differences, *layout).estimate_mean(lower_limit=-1),
+            Diagnostics.compute(log, common_positions, len(log)),
         )
     for index, each in enumerate(positions):
         difference = differences[index].estimate_mean(lower_limit=-1)
@@ -118,7 +123,7 @@ def build_row(
         note = "small effective sample size" if is_small else ""
     slate_columns = {}
     if log.slate_size > 1:
-        slate_reward = accuracy * log.slate_size if position == ALL_POSITIONS else np.nan
+        slate_reward = accuracy * log.slate_sizes.mean() if position == ALL_POSITIONS else np.nan
         slate_columns = {"position": str(position), "slate_reward": slate_reward}
     return {
         "agent": label,

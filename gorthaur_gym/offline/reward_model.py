@@ -23,18 +23,22 @@ class RewardModel:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._dimension = dimension = log.n_features + 1  # the last coefficient is the intercept
-        system_size = min(dimension, int(np.bincount(log.actions.ravel()).max()))
+        slots_by_arm = log.group_slots_by_arm()
+        system_size = min(dimension, max(map(len, slots_by_arm)))
         check_size("the reward model", 8 * _FOLD_COUNT * dimension * max(log.n_arms, system_size))
         self._standardization = _fit_standardization(log)
         self._folds = np.random.default_rng(0).permutation(len(log)) % _FOLD_COUNT
-        training_rewards = (log.rewards[self._folds != fold] for fold in range(_FOLD_COUNT))
+        training_rewards = (
+            log.get_slots("rewards")[log.is_logged & (self._folds[:, None] != fold)]
+            for fold in range(_FOLD_COUNT)
+        )
         self._means = np.array([(each.sum() + 0.5) / (each.size + 1) for each in training_rewards])
         # λ = noise variance / prior variance, for a prior standard deviation of mean / 3.
         self._penalties = np.maximum(9 * (1 - self._means) / self._means, 1.0)
 
         self._coefficients = np.zeros((_FOLD_COUNT, dimension, log.n_arms))
         slots_per_round = log.actions.size // len(log)
-        for arm, slots in enumerate(log.group_slots_by_arm()):
+        for arm, slots in enumerate(slots_by_arm):
             solve = self._solve_dual if len(slots) < dimension else self._solve_primal
             self._coefficients[:, :, arm] = solve(slots // slots_per_round, log.rewards.flat[slots])
         self._coefficients[:, -1] += self._means[:, None]

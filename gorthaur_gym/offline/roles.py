@@ -11,7 +11,7 @@ from scipy import special
 from gorthaur_gym.core.validation import check_count
 from gorthaur_gym.datasets.names import format_names
 from gorthaur_gym.offline.intervals import Floats
-from gorthaur_gym.offline.log import MAX_ARMS, MIN_PROPENSITY
+from gorthaur_gym.offline.log import MAX_ARMS, MIN_PROPENSITY, NO_ACTION
 from gorthaur_gym.offline.masks import ActionMasks, iterate_blocks
 from gorthaur_gym.offline.timestamps import find_clock_column, find_time_column
 from gorthaur_gym.tabular.columns import (
@@ -119,17 +119,19 @@ def build_uniform_propensities(
     """Return the propensities of uniform sampling, unless a χ² test of the counts rejects it."""
     slots = actions.reshape(len(actions), -1)
     available_counts = masks.available_counts
-    expected = np.full(masks.arm_count, 0 if masks else slots.size / masks.arm_count, float)
+    is_logged = slots != NO_ACTION
+    sizes = is_logged.sum(axis=1)
+    expected = np.full(masks.arm_count, 0 if masks else sizes.sum() / masks.arm_count, float)
     for rounds in iterate_blocks(len(slots), masks.arm_count) if masks else ():
-        expected += slots.shape[1] / available_counts[rounds] @ masks.compute_block(rounds)
+        expected += sizes[rounds] / available_counts[rounds] @ masks.compute_block(rounds)
     # The χ² approximation fails for arms that are rarely available.
     is_tested = expected >= min(_MIN_EXPECTED_COUNT, expected.max())
-    counts = np.bincount(slots.ravel(), minlength=masks.arm_count)[is_tested]
+    counts = np.bincount(slots[is_logged], minlength=masks.arm_count)[is_tested]
     statistic = ((counts - expected[is_tested]) ** 2 / expected[is_tested]).sum()
     if special.chdtrc(max(len(counts) - 1, 1), statistic) < _SIGNIFICANCE_LEVEL:
         raise ValueError(
             f"{source} is not uniform: its action counts range from {counts.min():,} to "
             f"{counts.max():,}, a significant difference; it needs a propensity column"
         )
-    earlier_counts = np.arange(slots.shape[1]) * (not is_marginal)
+    earlier_counts = np.arange(slots.shape[1]) * is_logged * (not is_marginal)
     return (1 / (available_counts[:, None] - earlier_counts)).reshape(actions.shape)

@@ -19,6 +19,7 @@ from gorthaur_gym.offline.log import Log
 from gorthaur_gym.offline.policies import SlatePolicy
 
 _MIN_EXAMINATION = 1e-6
+_TRUNCATION_LEVEL = 1e-6  # the significance level of the test for slates that end at a click
 _MIN_PREFIX_PROPENSITY = 1e-100  # prevents overflow; such a weight gets no estimate
 
 
@@ -84,6 +85,11 @@ class SlateWeighting:
         """Why the log supports no estimate under the click model, or an empty string."""
         if self.log.marginal and self.log.slate_size > 1 and self.click_model == "cascade":
             return "click_model='cascade' needs propensities that are conditional on earlier slots"
+        if self._is_truncated_at_clicks():
+            return (
+                "every short slate ends with a click, so the log seems to omit later slots; "
+                "log them with reward 0"
+            )
         if self.pools_slots and self._has_position_trend():
             return (
                 f"the rewards by position contradict click_model={self.click_model!r}, or a "
@@ -95,15 +101,24 @@ class SlateWeighting:
         actions = self.log.get_slots("actions")[rounds]
         propensities = self.log.get_slots("propensities")[rounds]
         if self.pools_slots:
-            return _weigh_pooled_slots(policy.marginals, actions, propensities, self.examination)
+            examination = self.examination * self.log.is_logged[rounds]
+            return _weigh_pooled_slots(policy.marginals, actions, propensities, examination)
         if self.uses_prefixes:
             return _weigh_prefixes(policy.prefix_probabilities, actions, propensities)
         return _weigh_separate_slots(policy.marginals, actions, propensities)
 
+    def _is_truncated_at_clicks(self) -> bool:
+        """Test whether the size of a slate depends on its rewards, which biases later positions."""
+        log, is_click = self.log, self.log.get_slots("rewards") > 0
+        rounds = np.flatnonzero(log.slate_sizes < log.slate_size)
+        chance = is_click[log.is_logged].mean() ** len(rounds)
+        return is_click[rounds, log.slate_sizes[rounds] - 1].all() and chance < _TRUNCATION_LEVEL
+
     def _has_position_trend(self) -> bool:
         """Test whether Des Raj's estimates of the arms' total reward vary with the slot."""
-        rewards = self.log.rewards / self.examination
-        totals = rewards.cumsum(axis=1) - rewards + rewards / self.log.propensities
+        is_complete = self.log.is_logged[:, -1]
+        rewards = self.log.rewards[is_complete] / self.examination
+        totals = rewards.cumsum(axis=1) - rewards + rewards / self.log.propensities[is_complete]
         contrasts = totals @ np.linspace(-1, 1, self.log.slate_size)
         bound = max(float(abs(contrasts).max()), 1.0)
         _, low, high = estimate_bounded_mean(contrasts, -bound, bound, TEST_TAIL_PROBABILITY)
@@ -135,7 +150,7 @@ def _weigh_pooled_slots(
     earlier arms are known, and the draw represents the others. Averaging over m, with shares λ_m
     in proportion to `examination`, gives c_i = λ_i / p_i + Σ_{m>i} λ_m.
     """
-    shares = examination / examination.sum()
-    coefficients = shares / propensities + (1 - shares.cumsum()).clip(min=0)
+    shares = examination / examination.sum(axis=1, keepdims=True)
+    coefficients = shares / propensities + (1 - shares.cumsum(axis=1)).clip(min=0)
     weights = np.take_along_axis(marginals, actions[:, None], 2) * coefficients[:, None]
-    return weights, marginals * shares.max()
+    return weights, marginals * shares.max(axis=1)[:, None, None]

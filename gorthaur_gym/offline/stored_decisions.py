@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gorthaur_gym.core.validation import CONTEXT_DTYPES, check_count
-from gorthaur_gym.offline.log import Log
+from gorthaur_gym.offline.log import NO_ACTION, Log
 from gorthaur_gym.offline.masks import ArmSets
 
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
@@ -75,40 +75,31 @@ def read_decision_log(path: str | os.PathLike[str], slate_size: int | None = Non
     with closing(open_database(Path(path).expanduser(), create=False)) as connection:
         try:
             connection.execute("BEGIN")
-            return _read_log(connection, int(slate_size or _read_slate_size(connection)))
+            return _read_log(connection, slate_size and int(slate_size))
         except (sqlite3.DatabaseError, ValueError) as error:
             raise ValueError(f"cannot evaluate {path}: {error}") from None
 
 
-def _read_slate_size(connection: sqlite3.Connection) -> int:
-    query = "SELECT min(slate_size), max(slate_size) FROM rounds"
-    smallest, largest = connection.execute(query).fetchone()
-    if smallest != largest:
-        raise ValueError(
-            f"its slates have from {smallest} to {largest} slots; "
-            "select a size with DecisionLog.read_rounds(slate_size)"
-        )
-    return smallest or 1
-
-
-def _read_log(connection: sqlite3.Connection, slate_size: int) -> Log:
+def _read_log(connection: sqlite3.Connection, slate_size: int | None) -> Log:
     rounds = connection.execute(
-        "SELECT round, context, user_id, available, unavailable FROM rounds "
+        "SELECT round, slate_size, context, user_id, available, unavailable FROM rounds "
         "WHERE slate_size >= ? ORDER BY round",
-        [slate_size],
+        [slate_size or 1],
     ).fetchall()
     if not rounds:
-        raise ValueError(f"it has no round with at least {slate_size} slots")
-    round_ids, contexts, user_ids, available, unavailable = zip(*rounds, strict=True)
+        raise ValueError(f"it has no round with at least {slate_size or 1} slots")
+    round_ids, sizes, contexts, user_ids, available, unavailable = zip(*rounds, strict=True)
+    is_logged = np.arange(slate_size or max(sizes)) < np.array(sizes)[:, None]
     slots = connection.execute(
         "SELECT action, coalesce(reward, 0), coalesce(propensity, -1) "
         "FROM slots JOIN rounds USING (round) LEFT JOIN rewards USING (ticket) "
-        "WHERE position < ?1 AND slate_size >= ?1 ORDER BY round, position",
-        [slate_size],
+        "WHERE position < ? AND slate_size >= ? ORDER BY round, position",
+        [is_logged.shape[1], slate_size or 1],
     )
-    shape = (3, len(rounds)) if slate_size == 1 else (3, len(rounds), slate_size)
-    actions, rewards, propensities = np.fromiter(slots, (float, 3)).T.reshape(shape)
-    if missing_count := np.count_nonzero(propensities < 0):
+    values = np.full((3, *is_logged.shape), float(NO_ACTION))
+    values[:, is_logged] = np.fromiter(slots, (float, 3)).T
+    actions, rewards, propensities = values[..., 0] if is_logged.shape[1] == 1 else values
+    if missing_count := np.count_nonzero(values[2, is_logged] < 0):
         raise ValueError(
             f"{missing_count:,} of its decisions have no propensity; serve an agent that reports "
             "probabilities, such as SquareCB(agent)"

@@ -144,8 +144,8 @@ def test_read_rounds_reports_why_log_cannot_be_evaluated(log):
         log.read_rounds()
     agent = make_agent()
     slates = [log.decide_slate(agent, [0, 1], size) for size in (3, 1, 2)]
-    with pytest.raises(ValueError, match="from 1 to 3 slots"):
-        log.read_rounds()
+    padded = [[each.action for each in slate] + [-1] * (3 - len(slate)) for slate in slates]
+    assert log.read_rounds().actions.tolist() == padded
     expected = [[each.action for each in slates[index][:2]] for index in (0, 2)]
     assert log.read_rounds(2).actions.tolist() == expected
     log.record_decisions(agent, [0, 1], agent.decide([0, 1])._replace(probability=None))

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -97,6 +98,18 @@ def test_read_log_parses_lists_of_available_items(table, log, tmp_path, format_l
     assert_same_rounds(events, log)
 
 
+@pytest.mark.parametrize("uniform", [False, True])
+def test_read_log_pads_short_slates(table, log, uniform):
+    table = table.drop(index=[3, 41], columns=["propensity"] if uniform else [])
+    events = read_log(table, lifetimes=LIFETIMES, uniform=uniform, **OPTIONS)
+    actions = log.actions.copy()
+    actions[[1, 20], 1] = -1
+    assert_same_rounds(events, replace(log, actions=actions))
+    estimates = gg.replay(events, "linucb", train=0.05)
+    assert estimates.accuracy.notna().all()
+    assert estimates.rounds[:3].tolist() == [190, 190, 189]
+
+
 def test_available_item_that_is_never_logged_is_unsupported():
     table = pd.DataFrame({"item": ["a", "b"] * 50, "click": 1, "prob": 0.5, "offered": "a|b|c"})
     estimates = gg.replay(table, "frozen:agent=random", available="offered")
@@ -109,7 +122,7 @@ def test_available_item_that_is_never_logged_is_unsupported():
         ("rank", "1", "row 3: request '999' has the same rank"),
         ("rank", "1.5", "row 3: rank '1.5' is not one of 100 integer positions"),
         ("rank", "4", "row 3: rank '4' follows a position that no row has"),
-        ("request", "5", "row 2.*has fewer than 2 rows"),
+        ("request", "5", "row 3: request '5' lacks an earlier position"),
         ("request", "", "row 3: request is empty"),
         ("visitor", "9", "row 3: visitor '9' differs from the first row of its slate"),
         ("item", "e", "row 3: item 'e' is not available in its round"),

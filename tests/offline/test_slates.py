@@ -72,6 +72,51 @@ def select_rows(table, estimator="inverse-propensity"):
     return table[table.estimator == estimator].set_index("position")
 
 
+def shorten_slates(log, sizes):
+    """Return the slates of `log` once for each of `sizes`, cut to that size."""
+    actions = np.vstack([np.where(np.arange(3) < size, log.actions, -1) for size in sizes])
+    columns = (np.tile(each, (len(sizes), 1)) for each in (log.rewards, log.propensities))
+    return Log(None, actions, *columns, n_arms=4)
+
+
+@pytest.mark.parametrize("policy_type", [RankingPolicy, ExplicitRankingPolicy])
+@pytest.mark.parametrize("click_model", CLICK_MODELS)
+def test_estimates_are_unbiased_with_short_slates(click_model, policy_type):
+    log = shorten_slates(make_exact_log(click_model), [3, 1, 2, 3])
+    table = gg.replay(log, policy_type([3, 1, 0, 2]), click_model=click_model)
+    expected = compute_mean_rewards(np.array([3, 1, 0]), click_model)
+    rows = select_rows(table)
+    assert rows.accuracy[["1", "2", "3"]].tolist() == pytest.approx(expected)
+    assert rows.slate_reward["all"] == pytest.approx(expected @ [1, 0.75, 0.5])
+    assert table.slate_reward[0] == pytest.approx(log.rewards.sum(axis=1).mean())
+
+
+@pytest.mark.parametrize("agent", ["random", "thompson-sampling"])  # closed form, and sampled
+def test_slate_may_be_short_for_lack_of_available_arms(agent):
+    log = make_exact_log("independent")
+    actions, masks = log.actions.copy(), np.ones((360, 4), np.int8)
+    actions[200, 1:], masks[200] = -1, np.arange(4) == actions[200, 0]
+    table = gg.replay(replace(log, actions=actions, available=masks), agent, train=0.1)
+    assert select_rows(table).rounds.tolist() == [324, 324, 323, 323]
+
+
+def test_one_long_slate_does_not_prevent_estimate():
+    log = make_exact_log("independent")
+    actions = log.actions.copy()
+    actions[1:, 2] = -1
+    for train in 0, 0.1:
+        table = gg.replay(replace(log, actions=actions), "frozen:agent=random", train=train)
+        assert select_rows(table).accuracy["all"] == pytest.approx(CLICK_RATES.mean(), abs=0.03)
+
+
+def test_replay_omits_estimate_if_slates_end_at_their_click():
+    log = make_exact_log("independent")
+    clicks = np.random.default_rng(0).random(log.actions.shape) < log.rewards
+    actions = np.where(clicks.cumsum(axis=1) - clicks == 0, log.actions, -1)
+    table = gg.replay(replace(log, actions=actions, rewards=clicks), "frozen:agent=random")[4:]
+    assert table.accuracy.isna().all() and table.note.str.contains("ends with a click").all()
+
+
 @pytest.mark.parametrize("is_declared", [True, False])
 @pytest.mark.parametrize("click_model", CLICK_MODELS)
 def test_slate_estimators_are_unbiased(click_model, is_declared):
@@ -209,6 +254,8 @@ def test_slate_intervals_cover_true_values(click_model, slate_size):
     ("changes", "message"),
     [
         ({"actions": [[0, 0]]}, "repeats an arm"),
+        ({"actions": [[-1, 0]]}, "has −1 before its end"),
+        ({"actions": [[0, -1]]}, "−1 in every row"),
         ({"rewards": [0]}, r"shape \(1, 2\)"),
         ({"positions": [0]}, "one action per round"),
         ({"actions": [[[0, 1]]]}, "a vector or a matrix"),
