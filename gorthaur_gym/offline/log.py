@@ -25,10 +25,10 @@ _MAX_RANDOMIZED_PROPENSITY = 1 - 1e-9  # above this, the remainder is a rounding
 _ROUNDING_TOLERANCE = 0.01  # of propensities that were exported with few digits
 NO_ACTION = -1  # pads a slate that is shorter than the longest
 _ARRAY_FIELDS = ("contexts", "actions", "rewards", "propensities", "user_hashes")
-_ARM_FIELDS = ("arm_features", "arm_categories")
+ARM_FIELDS = ("arm_features", "arm_categories")
 _PROBLEM_FIELDS = (
     *("n_arms", "ontology", "context_type", "slate_size", "arm_names", "feature_names"),
-    *_ARM_FIELDS,
+    *ARM_FIELDS,
 )
 
 
@@ -103,7 +103,7 @@ class Log:
         )
         vars(self).update(zip(_ARRAY_FIELDS, map(make_read_only, arrays), strict=True))
         vars(self).update(user_ids=user_ids, context_type=get_context_type(self.contexts))
-        for name in _ARM_FIELDS:
+        for name in ARM_FIELDS:
             if (values := getattr(self, name)) is not None:
                 vars(self)[name] = make_read_only(as_arm_matrix(name, values, self.n_arms))
         self._initialize_slates()

@@ -6,6 +6,7 @@ unambiguously.
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,12 @@ from gorthaur_gym.core.capabilities import get_capabilities
 from gorthaur_gym.core.training import get_training_problems, iterate_nested_agents
 from gorthaur_gym.core.validation import check_size
 from gorthaur_gym.datasets.alignment import apply_trained_encoder, get_explicit_names
+from gorthaur_gym.datasets.matrices import scatter_columns
 from gorthaur_gym.datasets.names import format_names, match_names
 from gorthaur_gym.encoding import CONSTANT_FEATURE
 from gorthaur_gym.encoding.encoder import Encoder
 from gorthaur_gym.offline.events import Events
-from gorthaur_gym.offline.log import MAX_ARMS, NO_ACTION, Log
+from gorthaur_gym.offline.log import ARM_FIELDS, MAX_ARMS, NO_ACTION, Log
 from gorthaur_gym.offline.roles import OUTCOME_ROLES
 from gorthaur_gym.tabular.columns import (
     factorize_column,
@@ -48,36 +50,75 @@ class _AlignmentError(Exception):
     """The log does not match an agent's schema."""
 
 
-def align_logs(events: Events, agents: Sequence[Agent]) -> list[Log]:
+def align_logs(source: Events | Log, agents: Sequence[Agent]) -> list[Log]:
     """Return a `Log` for each agent. Agents with equal schemas share one instance."""
     schemas: list[AgentSchema | None] = []
     logs: list[Log] = []
     for agent in agents:
         try:
-            schema = _infer_schema(agent)
-            log = logs[schemas.index(schema)] if schema in schemas else _build_log(events, schema)
+            if (schema := _infer_schema(agent)) in schemas:
+                logs.append(logs[schemas.index(schema)])
+            elif isinstance(source, Log):
+                logs.append(_reorder_log(source, schema or AgentSchema()))
+            else:
+                logs.append(_build_log(source, schema))
         except _AlignmentError as error:
-            message = f"{get_label(agent)} is incompatible with {events.source}: {error}"
-            raise ValueError(message) from None
+            name = source.source if isinstance(source, Events) else "the log"
+            raise ValueError(f"{get_label(agent)} is incompatible with {name}: {error}") from None
         schemas.append(schema)
-        logs.append(log)
     return logs
 
 
 def _build_log(events: Events, schema: AgentSchema | None) -> Log:
-    arm_indices, arm_count = _align_arms(events, schema)
-    columns = _renumber_actions(events.actions, arm_indices), events.rewards, events.propensities
-    options = events.masks.renumber_arms(arm_indices, arm_count).get_constraints()
-    options |= {name: getattr(events, name) for name in ("user_ids", "marginal", "positions")}
+    options = _renumber_arms(events, *_align_arms(events, schema))
+    for name in ("rewards", "propensities", "user_ids", "marginal", "positions"):
+        options[name] = getattr(events, name)
     if schema is not None:
-        return Log(_align_contexts(events, schema), *columns, n_arms=arm_count, **options)
+        return Log(_align_contexts(events, schema), **options)
     contexts, feature_names = _build_default_contexts(events)
     ontology = events.ontology.with_features(feature_names) if events.ontology else None
-    return Log(contexts, *columns, n_arms=arm_count, ontology=ontology, **options)
+    return Log(contexts, ontology=ontology, arm_names=events.arms or events.labels, **options)
 
 
-def _renumber_actions(actions: NDArray[np.integer], new_indices: NDArray[np.intp]) -> NDArray[Any]:
-    return np.where(actions == NO_ACTION, NO_ACTION, new_indices[actions])
+def _reorder_log(log: Log, schema: AgentSchema) -> Log:
+    """Return `log` with the arms and features of `schema`, which match by name or else by index."""
+    changes: dict[str, Any] = {}
+    names, arm_count = get_explicit_names("arm", log.arm_names), schema.n_arms or log.n_arms
+    if names and schema.arm_names and names != schema.arm_names:
+        names, known_names = map(_fill_empty_names, (names, schema.arm_names))
+        indices = _find_arm_indices(names, known_names, "its arms", "add it with add_arms")
+        changes = _renumber_arms(log, indices, arm_count) | {"arm_names": schema.arm_names}
+    elif arm_count > log.n_arms:
+        changes = _renumber_arms(log, np.arange(log.n_arms), arm_count) | {"arm_names": ()}
+    names = get_explicit_names("feature", log.feature_names)
+    if names and schema.feature_names not in ((), names):
+        columns = match_names(schema.feature_names, names)
+        is_constant = schema.feature_names == (CONSTANT_FEATURE,)
+        if (columns < 0).any() and not is_constant:
+            raise _AlignmentError(
+                f"it was trained on the features {format_names(schema.feature_names)}, "
+                f"but the log has {format_names(names)}"
+            )
+        contexts = None if is_constant else log.contexts[:, columns]
+        changes |= {"contexts": contexts, "feature_names": schema.feature_names}
+        changes |= {"context_type": None, "ontology": None}
+    return replace(log, **changes) if changes else log
+
+
+def _fill_empty_names(arm_names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name or f"arm {index}" for index, name in enumerate(arm_names))
+
+
+def _renumber_arms(
+    source: Events | Log, new_indices: NDArray[np.intp], arm_count: int
+) -> dict[str, Any]:
+    """Return the arguments of a `Log` in which arm i of `source` is arm `new_indices[i]`."""
+    options = source.masks.renumber_arms(new_indices, arm_count).get_constraints()
+    for name in ARM_FIELDS:
+        if (matrix := getattr(source, name, None)) is not None:
+            options[name] = scatter_columns(matrix.T, new_indices, arm_count).T
+    actions = np.where(source.actions == NO_ACTION, NO_ACTION, new_indices[source.actions])
+    return options | {"actions": actions, "n_arms": arm_count}
 
 
 def _infer_schema(agent: Any) -> AgentSchema | None:
@@ -97,9 +138,8 @@ def _iterate_undeclared_problems(agent: Agent) -> Iterator[Problem | None]:
         if inner is not part or get_capabilities(part).is_frozen:
             if isinstance(problem := getattr(inner, "problem", None), Problem):
                 yield problem
-            elif not get_capabilities(
-                inner
-            ).has_decisions:  # an untrained built-in agent takes any numbering
+            # An untrained built-in agent accepts any indexing.
+            elif not get_capabilities(inner).has_decisions:
                 yield None
 
 
@@ -162,7 +202,7 @@ def _has_different_order(arms: list[str], arm_names: Sequence[str]) -> bool:
 
 
 def _find_arm_indices(
-    labels: list[str], arm_names: Sequence[str], description: str
+    labels: Sequence[str], arm_names: Sequence[str], description: str, hint: str = _ARMS_HINT
 ) -> NDArray[np.intp]:
     indices = match_names(labels, arm_names)
     if unmatched := [labels[index] for index in np.flatnonzero(indices < 0)]:
@@ -172,7 +212,7 @@ def _find_arm_indices(
             else f"the action {format_names(unmatched)} is not among {description} "
             f"({format_names(arm_names)})"
         )
-        raise _AlignmentError(f"{cause}; {_ARMS_HINT}")
+        raise _AlignmentError(f"{cause}; {hint}")
     return indices
 
 

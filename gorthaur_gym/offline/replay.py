@@ -137,7 +137,7 @@ def _load_logs(log: Any, agents: list[Agent], read_options: dict[str, Any]) -> l
         return align_logs(read_log(log, **read_options), agents)
     if read_options:
         raise ValueError(f"log is already parsed, so {', '.join(read_options)} cannot be set")
-    return [log] * len(agents) if isinstance(log, Log) else align_logs(log, agents)
+    return align_logs(log, agents)
 
 
 def _derive_seed(seed: int) -> int:

@@ -1,6 +1,7 @@
 """`DecisionLog`: recording, reading, and evaluating served decisions."""
 
 import copy
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -8,12 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
+import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
 import gorthaur_gym as gg
+from gorthaur_agents import Frozen
 from gorthaur_gym.offline.stored_decisions import read_decision_log
-from support import run_cli
+from support import ROOT, run_cli
 
 
 def make_agent(name="random", **options):
@@ -117,6 +120,56 @@ def test_replay_accepts_log_and_its_path(log):
     assert_frame_equal(gg.replay(log.path, "frozen:agent=random"), table)
     output = run_cli("replay", log.path, "frozen:agent=random", "ucb1").stdout
     assert "doubly-robust" in output and "ucb1, position all: no estimate" in output
+
+
+def train_challenger(arm_names, feature_names):
+    """Return an agent that selects b where the feature x is 1, and d where y is 1."""
+    agent = gg.make_agent("linucb:alpha=0")
+    agent.reset(gg.Problem(2, len(arm_names), arm_names=arm_names, feature_names=feature_names))
+    contexts = np.eye(2)[[feature_names.index("x"), feature_names.index("y")]]
+    return Frozen(agent.fit(contexts, [arm_names.index("b"), arm_names.index("d")], [1, 1]))
+
+
+@pytest.mark.parametrize(
+    ("arm_names", "feature_names"), [("edcba", "xy"), ("abcde", "yx"), ("zdabec", "yx")]
+)
+def test_arms_and_features_are_matched_by_name(log, arm_names, feature_names):
+    agent, rows = make_agent(arm_names=list("abcde"), feature_names=list("xy")), []
+    for index, context in enumerate([[1, 0], [0, 1]] * 150):
+        [decision] = log.decide_slate(agent, context, mask=np.arange(5) != 4 * (index % 2))
+        item = "abcde"[decision.action]
+        log.record_reward(decision, reward := int(item == "bd"[context[1]]))
+        rows.append((*context, item, reward, decision.probability, "ae"[index % 2]))
+    table = pd.DataFrame(rows, columns=["x", "y", "item", "click", "prob", "hidden"])
+    challenger = train_challenger(list(arm_names), list(feature_names))
+    expected = gg.replay(table, challenger, unavailable="hidden")
+    assert expected.accuracy[2] == 1
+    for source in log, log.path, log.read_rounds():
+        assert_frame_equal(gg.replay(source, challenger), expected)
+
+
+def test_unknown_arm_or_feature_is_named_in_error(log):
+    log.decide_slate(make_agent(arm_names=list("abcde"), feature_names=list("xz")), [0, 1])
+    with pytest.raises(ValueError, match=r"the action e is not among its arms.*add_arms"):
+        gg.replay(log, train_challenger(list("dcba"), list("xy")))
+    with pytest.raises(ValueError, match="features x, y, but the log has x, z"):
+        gg.replay(log, train_challenger(list("abcde"), list("xy")))
+
+
+def test_log_of_format_1_opens_and_is_continued(tmp_path):
+    path = shutil.copy(ROOT / "tests" / "fixtures" / "decision-log-v1" / "served.db", tmp_path)
+    rounds = read_decision_log(path)
+    assert rounds.contexts.tolist() == [[0, -0.5], [1, -0.5], [2, -0.5]]
+    assert rounds.actions.tolist() == [[4, 0], [1, 3], [5, 2]]
+    assert rounds.propensities.tolist() == [[0.5, 1]] * 3
+    assert rounds.rewards.tolist() == [[1, 0], [0, 0], [0, 0.25]]
+    assert rounds.user_ids.tolist() == ["7", "x", None]
+    assert rounds.arm_names == tuple("abcdef") and rounds.arm_features[5].tolist() == [3, 4]
+    expected_masks = [[1, 0, 0, 0, 1, 0], [1, 1, 0, 1, 1, 0], [0] + [1] * 5]
+    assert rounds.masks.compute_block(slice(None)).tolist() == expected_masks
+    with gg.DecisionLog(path) as log:
+        log.decide_slate(make_agent(context_type="real", arm_names=list("abcde")), [3, 0], 2)
+        assert len(log.read_rounds()) == 4
 
 
 def test_invalid_call_records_nothing(log):
