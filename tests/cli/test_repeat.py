@@ -7,6 +7,7 @@ import pytest
 
 import gorthaur_gym as gg
 from gorthaur_gym.cli import main
+from gorthaur_gym.harness.executors import serial
 from support import ROOT, make_small_dataset
 from tuning_support import FixedArm, make_ladder_env
 
@@ -19,6 +20,7 @@ class Mine:
     def act(self, context, mask=None): return self.arm + int(os.environ.get("TEST_OFFSET", 0))
     def observe(self, context, action, reward): pass
 """
+DRIFT = "sensor-loss:at=0.2,until=0.4"
 GRID = """
 seeds = 2
 horizon = 60
@@ -56,11 +58,53 @@ def test_repeat_needs_only_the_directory_and_detects_differences(
     (tmp_path / "grid.toml").unlink()
     del sys.modules["repeated_agent"]
 
-    status, output = run_command("repeat study")
+    assert "pass --allow-pickle" in run_command("repeat study")[0]
+    assert not (tmp_path / "study-repeat").exists()
+    status, output = run_command("repeat study --allow-pickle")
     assert status == 0 and "10 of 10 runs have the same" in output
     monkeypatch.setenv("TEST_OFFSET", "1")
-    status, _ = run_command("repeat study -o changed")
+    status, _ = run_command("repeat study --allow-pickle -o changed")
     assert "runs differ; the first is Mine on" in status
+
+
+def test_each_repeat_executes_every_run_of_built_in_agents(run_command, tmp_path, monkeypatch):
+    agents = "-a linucb:alpha={1,2} -a lee:members=[linucb:alpha=1,ucb1]"
+    run_command(f"bench -e Control-v0 --drift {DRIFT} {agents} --seeds 1 --horizon 60 -o study")
+    seeds = []
+
+    def record_run(*arguments, seed, **options):
+        seeds.append(seed)
+        return gg.run(*arguments, seed=seed, **options)
+
+    monkeypatch.setattr(serial, "run", record_run)
+    for name in "study-repeat", "study-repeat-2":
+        assert run_command("repeat study")[0] == 0
+        assert len(gg.load_results(tmp_path / name).runs) == 3
+    assert len(seeds) == 6
+
+
+@pytest.mark.parametrize(
+    ("part", "spec"),
+    [
+        ("agents", "marker:Agent"),
+        ("agents", "marker{,}:Agent:x=1"),
+        ("agents", "lee:members=[ucb1, marker:Agent]"),
+        ("agents", r'lee:members=["marker\u003aagent"]'),
+        ("agents", {"kind": "lee", "grid": {"members": [["marker:Agent"]]}}),
+        ("agents", {"kind": "lee", "search_space": {"members": [["marker:Agent"]]}}),
+        ("agents", {"kind": "saved", "path": "a.agent", "allow_pickle": True}),
+        ("envs", "marker:Env-v0"),
+        ("envs", {"id": "Control-v0", "drifts": [{"kind": "marker:Drift"}]}),
+    ],
+    ids=str,
+)
+def test_repeat_imports_no_named_module_without_flag(run_command, tmp_path, part, spec):
+    (tmp_path / "marker.py").write_text("open('imported', 'w').close()")
+    gg.benchmark("Control-v0", "random", seeds=1, horizon=20, jobs=1, out="study")
+    (path,) = tmp_path.glob("study/grids/*.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {part: {"x": {"spec": spec}}}))
+    assert "pass --allow-pickle" in run_command("repeat study")[0]
+    assert not (tmp_path / "imported").exists()
 
 
 def test_repeat_restores_python_objects_without_built_in_data(run_command, tmp_path):
@@ -71,7 +115,7 @@ def test_repeat_restores_python_objects_without_built_in_data(run_command, tmp_p
     gg.benchmark(envs, [FixedArm()], seeds=2, metrics=metrics, tuning_trials=3, jobs=1, out="study")
     (path,) = tmp_path.glob("study/grids/*.json")
     assert len(json.loads(path.read_text())["envs"]["sim/RSASM-v0"]["pickle"]) < 8000
-    status, output = run_command("repeat study")
+    status, output = run_command("repeat study --allow-pickle")
     assert status == 0 and "4 of 4 runs" in output
 
 

@@ -10,7 +10,9 @@ import copy
 import json
 import os
 import pickle
+import re
 import time
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,10 +20,13 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from gorthaur_gym.core.atomic import atomic_store
+from gorthaur_gym.core.registry import get_agent_entry_points
+from gorthaur_gym.datasets.user_files import PATH_OPTIONS
+from gorthaur_gym.envs.drifts.registry import DRIFT_CLASSES
 from gorthaur_gym.envs.ids import load_dataset
 from gorthaur_gym.envs.table import TableEnv
 from gorthaur_gym.harness.grid.entries import GridEntry
-from gorthaur_gym.harness.grid.specs import BuiltAgent
+from gorthaur_gym.harness.grid.specs import BuiltAgent, expand_spec
 from gorthaur_gym.harness.grid.tasks import Grid
 from gorthaur_gym.harness.provenance.fingerprint import Fingerprint
 from gorthaur_gym.harness.provenance.pickling import pickle_with_code
@@ -62,14 +67,17 @@ def store_grid(grid: Grid, directory: Path) -> None:
         path.write_text(json.dumps(document, indent=1), "utf-8")
 
 
-def read_stored_grids(directory: Path) -> list[StoredGrid]:
-    """Return the grids in the order of their commands. This executes the code in their pickles."""
+def read_stored_grids(directory: Path, allow_pickle: bool = False) -> list[StoredGrid]:
+    """Return the grids in the order of their commands.
+
+    Without `allow_pickle`, a grid that contains a pickle or names code to import is an error.
+    """
     grids = []
     for path in (directory / "grids").glob("*.json"):
         try:
             document = json.loads(path.read_bytes())
             arguments = document["options"] | {
-                part: {label: _decode_item(label, item) for label, item in document[part].items()}
+                part: {k: _decode_item(k, item, allow_pickle) for k, item in document[part].items()}
                 for part in ("envs", "agents", "metrics")
             }
             grid = StoredGrid(arguments, Path(document["working_directory"]))
@@ -119,7 +127,37 @@ def _encode_object(value: Any, modules: set[str] | None = None) -> dict[str, Any
     return {"pickle": base64.b64encode(content).decode()}
 
 
-def _decode_item(label: str, item: dict[str, Any]) -> Any:
+def _decode_item(label: str, item: dict[str, Any], allow_pickle: bool) -> Any:
     if "error" in item:
         raise ValueError(f"{label} was not stored ({item['error']}); run the script again")
+    if not allow_pickle and (
+        "spec" not in item or any(map(_names_code, expand_spec(item["spec"])))
+    ):
+        raise ValueError(
+            f"{label} is a pickle or names a module, which can run any code; "
+            "if you trust the directory, pass --allow-pickle"
+        )
     return item["spec"] if "spec" in item else pickle.loads(base64.b64decode(item["pickle"]))
+
+
+def _names_code(spec: Any) -> bool:
+    """Return whether building `spec` may import a `module:name` or unpickle a saved agent."""
+    registered_names = {*get_agent_entry_points(), *DRIFT_CLASSES}
+    return any(
+        "allow_pickle" in text
+        or "\\" in text  # a JSON escape in a setting can encode a colon
+        or not registered_names.issuperset(re.findall(r"(?:^|[=,\[])\s*([^:=,\[]*):", text))
+        for text in _iterate_names(spec)
+    )
+
+
+def _iterate_names(spec: Any) -> Iterator[str]:
+    """Yield the strings of a specification, except for its label and the paths of its data."""
+    if isinstance(spec, dict):
+        ignored_keys = ("name", "data", *PATH_OPTIONS)
+        spec = [item for item in spec.items() if item[0] not in ignored_keys]
+    if isinstance(spec, list | tuple):
+        for item in spec:
+            yield from _iterate_names(item)
+    elif isinstance(spec, str):
+        yield spec
