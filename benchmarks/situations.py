@@ -12,7 +12,7 @@ import numpy as np
 from markdown_tables import print_table
 
 import gorthaur_gym as gg
-from gorthaur_gym.harness.simulation.loops import run_compiled_loop
+from gorthaur_gym.harness.simulation.compiled_loop import run_compiled_loop
 from gorthaur_gym.harness.simulation.trajectory import Feedback
 
 AGENTS = (
@@ -34,7 +34,9 @@ def time_agent(name: str, horizon: int) -> dict[str, float]:
         agent.reset(gg.Problem.of(env), seed=0)
 
     def run_loop() -> None:
-        run_compiled_loop(env, agent, 0, {}, Feedback(0, 0.0, np.random.default_rng(0)))
+        env.reset(seed=0)
+        feedback = Feedback(0, 0.0, np.random.default_rng(0))
+        run_compiled_loop(env.source, agent, gg.Problem.of(env), feedback)
 
     def run_harness() -> None:
         gg.run(env, agent, engine="compiled")

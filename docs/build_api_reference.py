@@ -28,6 +28,7 @@ PUBLIC_PATHS = (
     "gorthaur_gym.core.capabilities.Capabilities",
     "gorthaur_gym.core.warm_start.WarmStartData",
     "gorthaur_gym.envs.drifts",
+    "gorthaur_gym.envs.protocol.Protocol",
     "gorthaur_gym.envs.table.TableEnv",
     "gorthaur_gym.harness.benchmark.run_grid",
     "gorthaur_gym.harness.export.export",

@@ -1,11 +1,13 @@
 """Environment options that `run` and `bench` share. None keeps the environment's value."""
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from dataclasses import Field, fields
+from typing import Annotated, Any, get_args, get_type_hints
 
 import typer
 
 from gorthaur_gym.cli.dataset_options import add_options
+from gorthaur_gym.envs.protocol import Protocol
 
 ArrivalOrderOption = Annotated[
     str | None,
@@ -14,24 +16,20 @@ ArrivalOrderOption = Annotated[
 ExposeUserIdOption = Annotated[
     bool | None, typer.Option(help="Pass each user's id to the agent. Default: the environment's.")
 ]
-_PROTOCOL_OPTIONS: dict[str, tuple[Any, ...]] = {
-    "allow_repeats": (
-        bool,
-        "Whether a user may be shown an item again.",
-        "--allow-repeats/--no-repeats",
-    ),
-    "slate_size": (int, "Number of distinct items per round."),
-    "click_model": (str, "How users examine a slate: independent, cascade or position."),
-    "episode_length": (int, "Maximum number of consecutive rounds of a user."),
-    "fatigue": (str, "WINDOW,MAX_REPEATS, as in 4,1: users leave when a category repeats."),
-    "warm_start_fraction": (float, "Fraction of users who form the warm-start data."),
-    "split": (str, "Users who arrive, given a warm start: test, validation or train."),
-}
+
+
+def _define_option(option: Field[Any]) -> tuple[Any, ...]:
+    """Return the definition for `add_options`. `Protocol` itself parses any other type as text."""
+    annotation = get_type_hints(Protocol)[option.name]
+    value_type = (get_args(annotation) or [annotation])[0]  # without `| None`
+    flags = option.metadata.get("flags", ())
+    return value_type if value_type in (bool, int, float) else str, option.metadata["help"], *flags
 
 
 def add_protocol_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options to `command`, whose `protocol_options` receives those that are set."""
-    return add_options(command, "protocol_options", _PROTOCOL_OPTIONS)
+    definitions = {option.name: _define_option(option) for option in fields(Protocol)}
+    return add_options(command, "protocol_options", definitions)
 
 
 def drop_unset(**options: Any) -> dict[str, Any]:

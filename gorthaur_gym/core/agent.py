@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 import gymnasium as gym
 import numpy as np
@@ -18,6 +18,10 @@ from gorthaur_gym.core.validation import (
 from gorthaur_gym.core.warm_start import WarmStartData
 from gorthaur_gym.core.wrappers import get_step_limit, limit_horizon
 
+if TYPE_CHECKING:
+    from gorthaur_gym.encoding.encoder import Encoder
+    from gorthaur_gym.situations.ontology import Ontology
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -26,23 +30,33 @@ class Problem:
     The names and the encoder are stored in a saved agent, so that an application or a log can be
     matched to its arms and features. An arm without a name has an empty one.
 
-    Attributes:
+    Args:
+        n_features: The length of a context.
+        n_arms: The number of arms.
         context_type: "binary" for contexts of 0 and 1, or "real" for finite `float32` values.
         arm_features: A real matrix with a row for each arm, or None.
         arm_categories: A binary matrix with a row for each arm, or None.
         horizon: The number of rounds, if it is known. Each has `slate_size` decisions.
         episode_length: The maximum number of consecutive rounds of a user, if users stay.
         warm_start_data: The rewards of users who never arrive, or None.
+        slate_size: The number of distinct arms in each round.
+        arm_names: The name of each arm; empty if they have none.
+        feature_names: The name of each feature; empty if they have none.
+        encoder: The `Encoder` that turns a user's row into a context, or None.
+        ontology: The `Ontology` of the situations that the features describe, or None.
+
+    Raises:
+        ValueError: If a count is not a positive integer, or a matrix lacks a row for each arm.
     """
 
     n_features: int
     n_arms: int
     horizon: int | None = None
     arm_features: NDArray[Any] | None = field(default=None, compare=False, repr=False)
-    ontology: Any = field(default=None, compare=False, repr=False)
+    ontology: "Ontology | None" = field(default=None, compare=False, repr=False)
     arm_names: Sequence[str] = field(default=(), compare=False, repr=False)
     feature_names: Sequence[str] = field(default=(), compare=False, repr=False)
-    encoder: Any = field(default=None, compare=False, repr=False)
+    encoder: "Encoder | None" = field(default=None, compare=False, repr=False)
     context_type: str = "binary"
     arm_categories: NDArray[Any] | None = field(default=None, compare=False, repr=False)
     slate_size: int = 1
@@ -70,7 +84,17 @@ class Problem:
 
     @classmethod
     def of(cls, env: gym.Env[Any, Any]) -> Self:
-        """Return the problem of `env`, with the spaces of its outermost wrapper."""
+        """Describe an environment.
+
+        Args:
+            env: A Gymnasium environment with vector observations and discrete actions.
+
+        Returns:
+            Its problem, with the spaces of its outermost wrapper.
+
+        Raises:
+            ValueError: If `env` has other spaces.
+        """
         contexts, arms = env.observation_space, env.action_space
         same_arms = arms == env.unwrapped.action_space
         slate_size = (_get_protocol_option(env, "slate_size") or 1) if same_arms else 1
@@ -135,13 +159,32 @@ class Agent(Protocol):
     """Any object with these three methods can be run, benchmarked and used in a portfolio."""
 
     def reset(self, problem: Problem, seed: int | None = None) -> None:
-        """Allocate the state for `problem`, and discard all training since construction."""
+        """Allocate the state for `problem`, and discard all training since construction.
+
+        Args:
+            problem: The sizes and the side information.
+            seed: Determines all random draws; None takes them from the operating system.
+        """
 
     def act(self, context: ArrayLike, mask: ArrayLike | None = None) -> int:
-        """Choose an arm, among those where `mask` is 1 if there is a mask."""
+        """Choose an arm.
+
+        Args:
+            context: The user's feature vector.
+            mask: 1 for each available arm, or None if all are available.
+
+        Returns:
+            The index of an available arm.
+        """
 
     def observe(self, context: ArrayLike, action: int, reward: float) -> None:
-        """Learn from a reward in [0, 1]. It may arrive without an `act`, late, or never."""
+        """Learn from a reward. It may arrive without an `act`, late, or never.
+
+        Args:
+            context: The context in which the arm was shown.
+            action: The arm.
+            reward: A number from 0 to 1.
+        """
 
 
 def check_is_agent(agent: Any) -> None:

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gorthaur_gym.core.capabilities import get_capabilities
 from gorthaur_gym.core.user_ids import UserId, make_user_keywords
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # An agent that learns one (row, arm) pair at a time receives a random sample of at most this size.
 MAX_WARM_START_PAIRS = 2_000_000
@@ -27,8 +30,8 @@ class WarmStartData:
     """
 
     contexts: NDArray[Any]
-    rewards: Any
-    offered: Any = None
+    rewards: "NDArray[np.float64] | csr_array"
+    offered: "NDArray[np.int8] | csr_array | None" = None
     user_ids: list[UserId] | None = None
 
     @property
@@ -37,7 +40,11 @@ class WarmStartData:
         return math.prod(self.rewards.shape) if self.offered is None else int(self.offered.sum())
 
     def mask_rewards(self) -> Any:
-        """Return `rewards` with 0 for the unknown ones."""
+        """Combine `rewards` and `offered`.
+
+        Returns:
+            The rewards, with 0 for the unknown ones.
+        """
         if self.offered is None:
             return self.rewards
         from scipy.sparse import csr_array
@@ -47,9 +54,16 @@ class WarmStartData:
     def iterate_rows(
         self, max_pair_count: int = MAX_WARM_START_PAIRS
     ) -> Iterator[tuple[NDArray[Any], UserId | None, NDArray[np.intp], NDArray[np.float64]]]:
-        """Yield each row's context, user id, known arms in a random order, and their rewards."""
+        """Iterate over the known rewards, in a random order that is always the same.
+
+        Args:
+            max_pair_count: Beyond this many rewards, a sample of about this size is taken.
+
+        Yields:
+            A row's context, its user id or None, its known arms and their rewards.
+        """
         row_count, arm_count = self.rewards.shape
-        rng, fraction = np.random.default_rng(0), min(max_pair_count / self.pair_count, 1)
+        rng, fraction = np.random.default_rng(0), min(max_pair_count / max(self.pair_count, 1), 1)
         for row in rng.permutation(row_count):
             known = arm_count if self.offered is None else self.offered[row].nonzero()[-1]
             size = rng.binomial(arm_count if self.offered is None else len(known), fraction)

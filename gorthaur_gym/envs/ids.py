@@ -1,6 +1,6 @@
 """The registered ids: presets of the table environment."""
 
-import sys
+import inspect
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -172,7 +172,7 @@ def load_dataset(env_id: str) -> Dataset:
 
 def make_preset(preset: str | None = None, **options: Any) -> TableEnv:
     """Build the environment of an id, as its entry point. `preset` is None for Table-v0."""
-    step_limit = _read_step_limit(sys._getframe(1))
+    step_limit = _read_step_limit(inspect.currentframe())
     return TableEnv(**_build_options(preset, step_limit, **options))
 
 
@@ -196,16 +196,20 @@ def _build_protocol(options: dict[str, Any]) -> Protocol:
     return Protocol(**{name: options[name] for name in PROTOCOL_OPTIONS if name in options})
 
 
-def _read_step_limit(caller: FrameType) -> int | None:
-    """Return the `max_episode_steps` of the calling `gym.make`.
+def _read_step_limit(frame: FrameType | None) -> int | None:
+    """Return the step limit of the `gym.make` call that invoked the entry point in `frame`.
 
-    Drift times are fractions of the episode length, but `gym.make` passes this argument only to
-    the TimeLimit wrapper, which the environment cannot access.
+    Drift times are fractions of the horizon, but Gymnasium passes `max_episode_steps` only to its
+    TimeLimit wrapper, and has no hook through which an environment could learn it. This reads
+    only the documented parameters of `gym.make`. Without them, an id keeps its own horizon.
     """
-    if caller.f_code is not gym.make.__code__:
+    caller = frame and frame.f_back
+    if not caller or caller.f_code is not gym.make.__code__:
         return None
-    step_limit = caller.f_locals["max_episode_steps"]
-    return caller.f_locals["env_spec"].max_episode_steps if step_limit is None else step_limit
+    arguments = inspect.getargvalues(caller).locals
+    step_limit, env_id = arguments.get("max_episode_steps"), arguments.get("id")
+    spec = gym.registry.get(env_id.rpartition(":")[2]) if isinstance(env_id, str) else env_id
+    return getattr(spec, "max_episode_steps", None) if step_limit is None else step_limit
 
 
 def _build_options(preset: str | None, step_limit: int | None, **options: Any) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -15,8 +15,6 @@ from gorthaur_gym.datasets.dataset import Dataset
 
 CLICK_MODELS = ("independent", "cascade", "position")
 SPLITS = ("test", "validation", "train")
-_VALIDATION_FRACTION = 0.2  # of the warm-start users
-_SPLIT_SEED = 0
 _BYTES_PER_SLOT = 40  # in the record of a `Session`
 
 
@@ -24,9 +22,12 @@ _BYTES_PER_SLOT = 40  # in the record of a `Session`
 class Fatigue:
     """A user leaves after an item with a category that is frequent among the previous items.
 
-    Attributes:
+    Args:
         window: The number of previous items of the episode that count.
         max_repeats: The highest count of a category in the window that the user tolerates.
+
+    Raises:
+        ValueError: If a value is not an integer in its range, which ends at 10,000.
     """
 
     window: Annotated[int, IntegerRange(1, 10_000)] = 4
@@ -45,22 +46,58 @@ def make_fatigue(spec: Any) -> Fatigue | None:
             return Fatigue(*map(int, numbers.groups()))
         case [window, max_repeats]:
             return Fatigue(window, max_repeats)
-        case Mapping() if spec.keys() <= {field.name for field in fields(Fatigue)}:
+        case Mapping() if spec.keys() <= {each.name for each in fields(Fatigue)}:
             return Fatigue(**spec)
     raise ValueError(f"fatigue must be a Fatigue or WINDOW,MAX_REPEATS, as in 4,1, not {spec!r}")
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """The environment options of the same names."""
+    """The options that define how users interact with an agent.
 
-    allow_repeats: Flag = True
-    slate_size: Annotated[int, IntegerRange(1, 1000)] = 1
-    click_model: Annotated[str, OneOf(CLICK_MODELS)] = "independent"
-    episode_length: Annotated[int | None, IntegerRange(1, 10**9, optional=True)] = None
-    fatigue: Fatigue | None = None
-    warm_start_fraction: Probability = 0.0
-    split: Annotated[str, OneOf(SPLITS)] = "test"
+    Each is a keyword of `gym.make`, a key in a grid file and an option of the command line.
+
+    Args:
+        allow_repeats: If False, an item is masked for a user who was shown it earlier in the run.
+        slate_size: The number of distinct items in each round, at most 1,000.
+        click_model: Which slots of a slate a user examines: "independent", "cascade" or "position".
+        episode_length: The maximum number of consecutive rounds of a user; None for no episodes.
+        fatigue: The rule by which users leave an episode early.
+        warm_start_fraction: The share of the users whose rewards agents receive in advance.
+        split: Who arrives, given a warm start: "test", "validation" or "train".
+
+    Raises:
+        ValueError: If a value is invalid, or needs an option that is not set.
+    """
+
+    allow_repeats: Flag = field(
+        default=True,
+        metadata={
+            "help": "Whether a user may be shown an item again.",
+            "flags": ["--allow-repeats/--no-repeats"],
+        },
+    )
+    slate_size: Annotated[int, IntegerRange(1, 1000)] = field(
+        default=1, metadata={"help": "Number of distinct items per round."}
+    )
+    click_model: Annotated[str, OneOf(CLICK_MODELS)] = field(
+        default="independent",
+        metadata={"help": "How users examine a slate: independent, cascade or position."},
+    )
+    episode_length: Annotated[int | None, IntegerRange(1, 10**9, optional=True)] = field(
+        default=None, metadata={"help": "Maximum number of consecutive rounds of a user."}
+    )
+    fatigue: Fatigue | None = field(
+        default=None,
+        metadata={"help": "WINDOW,MAX_REPEATS, as in 4,1: users leave when a category repeats."},
+    )
+    warm_start_fraction: Probability = field(
+        default=0.0, metadata={"help": "Fraction of users who form the warm-start data."}
+    )
+    split: Annotated[str, OneOf(SPLITS)] = field(
+        default="test",
+        metadata={"help": "Users who arrive, given a warm start: test, validation or train."},
+    )
 
     def __post_init__(self) -> None:
         validate_fields(self)
@@ -79,22 +116,34 @@ class Protocol:
         return not self.allow_repeats or self.slate_size > 1 or self.episode_length is not None
 
     @property
+    def is_cascade(self) -> bool:
+        return self.click_model == "cascade" and self.slate_size > 1
+
+    @property
+    def reveals_rows(self) -> bool:
+        """Whether the optimal policy is conditional on the dataset row, not on the observation."""
+        # Masks and an episode's feedback reveal the user; a cascade is not linear in group means.
+        return not self.allow_repeats or (self.episode_length or 1) > 1 or self.is_cascade
+
+    @property
     def primary_metric(self) -> str:
         """The metric that tuning and rankings use by default."""
         # Where users can leave, a policy that ends episodes early can have a high accuracy.
         return "episode_return" if self.fatigue else "accuracy"
 
     def limit_episode_length(self, step_limit: int | None) -> Self:
-        """Return a copy in which an `episode_length` is at most `step_limit`."""
+        """Return a copy in which an `episode_length` is at most `step_limit`. @private"""
         length = self.episode_length and limit_horizon(self.episode_length, step_limit)
         return replace(self, episode_length=length)
 
     def check_record_size(self, round_count: int) -> None:
+        """Raise ValueError if the record of a run would be too large. @private"""
         if self.is_interactive:
             description = f"the record of {round_count:,} rounds with slate_size={self.slate_size}"
             check_size(description, round_count * self.slate_size * _BYTES_PER_SLOT)
 
     def check_dataset(self, dataset: Dataset) -> None:
+        """Raise ValueError if `dataset` lacks what the options need. @private"""
         if self.slate_size > dataset.n_arms:
             raise ValueError(
                 f"slate_size={self.slate_size} exceeds the {dataset.n_arms:,} arms of the dataset"
@@ -109,32 +158,15 @@ class Protocol:
             raise ValueError(f"fatigue requires arm_categories, but {dataset.name!r} has none")
 
     def compute_examination_probabilities(self) -> NDArray[np.float64]:
-        """Return each slot's probability of being examined, unless a cascade has stopped."""
+        """Return each slot's probability of being examined before a cascade stops. @private"""
         slots = np.arange(self.slate_size)
         return 1 / np.log2(slots + 2) if self.click_model == "position" else np.ones(len(slots))
 
-    def split_rows(self, dataset: Dataset) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return masks of the rows that arrive and of the warm-start rows, for any run's seed."""
-        user_count = dataset.user_indices.max() + 1
-        warm_count = round(self.warm_start_fraction * user_count)
-        train_count = warm_count - max(round(_VALIDATION_FRACTION * warm_count), 1)
-        if not (self.split == "validation") < warm_count < user_count:
-            raise ValueError(
-                f"warm_start_fraction={self.warm_start_fraction} selects {warm_count:,} of the "
-                f"{user_count:,} users, which leaves an empty part with split={self.split!r}"
-            )
-        ranks = rank_users(dataset)
-        is_warm = ranks < warm_count
-        if self.split == "validation":
-            return is_warm & (ranks >= train_count), ranks < train_count
-        # In the training split, warm-start data would reveal the arriving users' rewards.
-        return (is_warm, np.zeros_like(is_warm)) if self.split == "train" else (~is_warm, is_warm)
+    def compute_clicks(self, slot_values: NDArray[Any]) -> Any:
+        """Return slates' expected click counts, from each slot's probability. @private"""
+        if self.is_cascade:
+            return 1 - (1 - slot_values).prod(axis=-1)
+        return slot_values @ self.compute_examination_probabilities()
 
 
-def rank_users(dataset: Dataset) -> NDArray[np.intp]:
-    """Return the rank of each row's user in a random order that depends on the dataset alone."""
-    users = dataset.user_indices
-    return np.random.default_rng(_SPLIT_SEED).permutation(users.max() + 1)[users]
-
-
-PROTOCOL_OPTIONS = tuple(field.name for field in fields(Protocol))
+PROTOCOL_OPTIONS = tuple(option.name for option in fields(Protocol))

@@ -41,6 +41,13 @@ def get_reward_probabilities(
     return get_reward_probability(rewards, (), (), noise, rows, arms)
 
 
+def as_table(values: Any, dtype: Any = None) -> NDArray[Any]:
+    """Return a contiguous, read-only view, so that every run has the same Numba types."""
+    table = np.ascontiguousarray(values, dtype).view()
+    table.flags.writeable = False
+    return table
+
+
 class RewardTable(NamedTuple):
     """The leading arguments of `get_reward_probability`: a dense table, or a CSR table's arrays."""
 
@@ -51,10 +58,13 @@ class RewardTable(NamedTuple):
 
     @classmethod
     def from_matrix(cls, rewards: Matrix, noise: float) -> Self:
-        if not is_sparse(rewards):
-            return cls(rewards, np.empty(0, np.intp), np.empty(0, np.int32), float(noise))
-        arms = rewards.indices.astype(np.int32, copy=False)
-        return cls(rewards.data[None], rewards.indptr.astype(np.intp), arms, float(noise))
+        is_csr = is_sparse(rewards)
+        return cls(
+            as_table(rewards.data[None] if is_csr else rewards, float),
+            as_table(rewards.indptr if is_csr else (), np.intp),
+            as_table(rewards.indices if is_csr else (), np.int32),
+            float(noise),
+        )
 
     def make_lookup(self) -> Callable[[int, int], float]:
         """Return a function from a row and an arm to the reward probability."""

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,13 @@ from gorthaur_gym.datasets.matrices import is_sparse
 from gorthaur_gym.envs.drifts.base import Drift
 from gorthaur_gym.envs.protocol import Protocol
 from gorthaur_gym.envs.release_mask import ReleaseMask
+from gorthaur_gym.envs.user_split import (
+    Part,
+    UserRanking,
+    count_held_out_users,
+    cut_rewards,
+    split_warm_start,
+)
 from gorthaur_gym.envs.world import World
 
 MAX_HORIZON = 500_000_000
@@ -39,7 +46,8 @@ class Scenario:
         protocol: Repeats, slates, episodes, fatigue and the warm start.
         omitted_rows: A mask of the rows of users who neither arrive nor are held out.
         holdout_candidates: A mask of the rows of the only users whom a run may hold out.
-            These two masks separate tuning from its evaluation.
+        end_time: The timestamp after which ratings are unknown. With the two masks above, it
+            separates tuning from its evaluation.
     """
 
     dataset: Dataset
@@ -53,6 +61,7 @@ class Scenario:
     protocol: Protocol = field(default_factory=Protocol)
     omitted_rows: NDArray[np.bool_] | None = None
     holdout_candidates: NDArray[np.bool_] | None = None
+    end_time: float = np.inf
 
     def __post_init__(self) -> None:
         validate_fields(self)
@@ -72,25 +81,51 @@ class Scenario:
     def has_user_split(self) -> bool:
         return self.omitted_rows is not None or self.holdout_candidates is not None
 
+    def rank_users(self) -> UserRanking:
+        return UserRanking(self.dataset, is_chronological=self.arrival_order == "time")
+
+    def hold_out_users(self, fraction: float, rng: np.random.Generator) -> Self:
+        """Return a copy in which a random `fraction` of the arriving users is held out."""
+        users = self.dataset.user_indices
+        is_absent = replace(self, excluded_rows=None)._absent_rows
+        candidates = np.unique(users if is_absent is None else users[~is_absent])
+        held_out_count = count_held_out_users(fraction, len(candidates))
+        if self.holdout_candidates is not None:
+            candidates = np.unique(users[self.holdout_candidates])
+            if held_out_count > len(candidates):
+                raise ValueError(
+                    f"holdout={fraction} needs {held_out_count:,} users, but only "
+                    f"{len(candidates):,} were kept out of tuning"
+                )
+        is_held_out = np.isin(users, candidates[rng.permutation(len(candidates)) < held_out_count])
+        return replace(
+            self, excluded_rows=is_held_out if is_absent is None else is_held_out & ~is_absent
+        )
+
+    def _split_warm_start(self) -> tuple[Part, Part]:
+        protocol = self.protocol
+        return split_warm_start(self.rank_users(), protocol.warm_start_fraction, protocol.split)
+
     @cached_property
     def _absent_rows(self) -> NDArray[np.bool_] | None:
         """A mask of the rows that are held out or outside the split, or None if there are none."""
         masks = [mask for mask in (self.excluded_rows, self.omitted_rows) if mask is not None]
         if self.protocol.warm_start_fraction:
-            masks.append(~self.protocol.split_rows(self.dataset)[0])
+            masks.append(~self._split_warm_start()[0].rows)
         return np.logical_or.reduce(masks) if masks else None
 
     def build_warm_start_data(self) -> WarmStartData | None:
         dataset, protocol = self.dataset, self.protocol
         if not protocol.warm_start_fraction or protocol.split == "train":
             return None
-        rows = np.flatnonzero(protocol.split_rows(dataset)[1])
+        users = self._split_warm_start()[1]
+        rows, (rewards, masks) = np.flatnonzero(users.rows), cut_rewards(dataset, users.end_time)
         contexts = dataset.contexts[rows]
         if protocol.fatigue:  # with the category counts of an empty window
             padding = (0, 0), (0, dataset.arm_categories.shape[1])
             contexts = np.pad(contexts.astype(np.float32), padding)
-        masks = None if dataset.offered is None else dataset.offered[rows]
-        rewards = dataset.rewards[rows] if masks is None else dataset.rewards[rows] * masks
+        masks = None if masks is None else masks[rows]
+        rewards = rewards[rows] if masks is None else rewards[rows] * masks
         user_ids = [dataset.user_ids[row] for row in rows] if self.expose_user_id else None
         return WarmStartData(
             contexts, rewards.tocsr() if is_sparse(rewards) else rewards, masks, user_ids
@@ -107,7 +142,7 @@ class Scenario:
                 f"arrival_order='time' requires timestamps, but dataset {self.dataset.name!r} "
                 "has none; name the column with the importer's timestamp option or --timestamp"
             )
-        can_arrive = self._mask_unreleased(World.from_dataset(self.dataset)).find_nonempty_rows()
+        can_arrive = self._mask_unreleased(self._build_base_world()).find_nonempty_rows()
         if self._absent_rows is not None:
             can_arrive = can_arrive & ~self._absent_rows
         if not len(rows := np.flatnonzero(can_arrive)):
@@ -126,7 +161,9 @@ class Scenario:
 
     @property
     def round_count(self) -> int:
-        return self.horizon if self.evaluation_rows is None else len(self.evaluation_rows)
+        if self.evaluation_rows is None:
+            return self.horizon
+        return len(self.evaluation_rows) * (self.protocol.episode_length or 1)
 
     @cached_property
     def phase_starts(self) -> list[int]:
@@ -184,8 +221,18 @@ class Scenario:
             )
         return world
 
+    def _build_base_world(self) -> World:
+        """Return the tables before any drift, without the ratings of a later split's time."""
+        world, end_time = World.from_dataset(self.dataset, self.reward_noise), self.end_time
+        if self.protocol.split != "test":
+            end_time = self._split_warm_start()[0].end_time
+        if end_time == np.inf:
+            return world
+        rewards, masks = cut_rewards(self.dataset, end_time)
+        return world.but(rewards=rewards, offered=masks)
+
     def _apply_drifts(self, time: float) -> World:
-        world = World.from_dataset(self.dataset, self.reward_noise)
+        world = self._build_base_world()
         for drift in self.drifts:
             world = drift.apply(world, time)
             if not isinstance(world, World):

@@ -1,36 +1,42 @@
 """One run under an interactive `Protocol`: the Python interface of `session_kernels`."""
 
+from collections.abc import Iterator
 from functools import cache, cached_property
+from itertools import pairwise
 from typing import Any
 
+import numba
 import numpy as np
-from numba import types
 from numpy.typing import ArrayLike, NDArray
 
 from gorthaur_gym.compiled._numba.memory import load_struct
-from gorthaur_gym.compiled.jit import compile_for_python, make_readonly_array_type
+from gorthaur_gym.compiled.jit import compile_for_python, kernel
 from gorthaur_gym.compiled.pinning import PinnedStruct
+from gorthaur_gym.datasets.dataset import Dataset
 from gorthaur_gym.datasets.matrices import is_sparse
 from gorthaur_gym.envs import session_kernels as kernels
 from gorthaur_gym.envs.release_mask import ReleaseMask
-from gorthaur_gym.envs.reward_table import RewardTable
+from gorthaur_gym.envs.reward_table import as_table
 from gorthaur_gym.envs.scenario import Scenario
 from gorthaur_gym.envs.session_kernels import Phase, SessionState
 from gorthaur_gym.envs.snapshot import Snapshot
+from gorthaur_gym.envs.source import CompiledBlock, SourceKernels
+from gorthaur_gym.envs.source_kernels import Arrival
 from gorthaur_gym.envs.stream import build_row_sequence
 from gorthaur_gym.envs.world import World
 
 type PhaseCache = dict[int, tuple[World, int]]  # `Scenario.get_phase` by the phase's first round
+_BLOCK_SLOTS = 1024  # bounds the latency of Ctrl-C in the compiled loop
 
 
 class Session:
-    """The state and the record of a run. Compiled code finds it at `address`."""
+    """A `RoundSource` whose rounds depend on the actions. Compiled code finds it at `address`."""
 
     def __init__(self, scenario: Scenario, seed: int, phases: PhaseCache | None = None) -> None:
         dataset, protocol, fatigue = scenario.dataset, scenario.protocol, scenario.protocol.fatigue
         self.scenario, self.seed, self._phases = scenario, seed, phases
-        self.slate_size = int(protocol.slate_size)
-        slot_count = scenario.horizon * self.slate_size
+        self.slate_size = protocol.slate_size
+        slot_count = 0 if protocol.allow_repeats else scenario.round_count * self.slate_size
         categories = dataset.arm_categories if fatigue else np.empty((dataset.n_arms, 0))
         row_sequence = build_row_sequence(scenario, seed)
         self._arrays: dict[str, Any] = {
@@ -39,12 +45,12 @@ class Session:
             "window": np.zeros(fatigue.window if fatigue else 1, np.int64),
             "category_counts": np.zeros(categories.shape[1], np.int64),
             "last_slots": np.zeros(dataset.n_rows, np.int64),
+            "rows": np.zeros(scenario.round_count, np.int64),
+            "shown_arms": np.zeros(slot_count, np.int32),
             "previous_slots": np.zeros(slot_count, np.int64),
-            "actions": np.zeros(slot_count, np.int32),
-            "rewards": np.zeros(slot_count),
-            "examined": np.zeros(slot_count, bool),
-            "rows": np.zeros(scenario.horizon, np.int64),
-            "steps": np.zeros(scenario.horizon, np.int64),
+            "slate": np.zeros(self.slate_size, np.int32),
+            "slot_rewards": np.zeros(self.slate_size),
+            "examined": np.zeros(self.slate_size, bool),
         }
         self._tables = {
             "examination_probabilities": (protocol.compute_examination_probabilities(), float),
@@ -60,13 +66,13 @@ class Session:
         protocol = self.scenario.protocol
         return SessionState(
             seed=int(self.seed),
-            horizon=self.scenario.horizon,
+            horizon=self.scenario.round_count,
             allow_repeats=bool(protocol.allow_repeats),
             episode_length=int(protocol.episode_length or 1),
-            is_cascade=protocol.click_model == "cascade",
+            is_cascade=protocol.is_cascade,
             max_repeats=int(protocol.fatigue.max_repeats) if protocol.fatigue else 0,
             phase=_build_phase(self.world, self._is_exhausted),
-            **{name: _as_table(*table) for name, table in self._tables.items()},
+            **{name: as_table(*table) for name, table in self._tables.items()},
             # Process pools may deliver unpickled arrays read-only.
             **{name: np.require(array, requirements="W") for name, array in self._arrays.items()},
         )
@@ -92,7 +98,7 @@ class Session:
 
     def load_phase(self) -> None:
         """Switch to the `World` of the next round, if the current phase is over."""
-        if self.phase_stop <= self.round_index < self.scenario.horizon:
+        if self.phase_stop <= self.round_index < self.scenario.round_count:
             phases = {} if self._phases is None else self._phases
             if self.round_index not in phases:
                 phases[self.round_index] = self.scenario.get_phase(self.round_index)
@@ -118,9 +124,28 @@ class Session:
 
     def play_slate(self, arms: ArrayLike) -> float:
         """Complete the prepared round with valid arm indices, and return the click count."""
-        address, start = self.address, self.round_index * self.slate_size
-        self._arrays["actions"][start : start + self.slate_size] = arms
-        return _get_entry_point(_play_slate)(address)
+        address = self.address
+        self._arrays["slate"][:] = arms
+        return _get_entry_point(_play_stored_slate)(address)
+
+    def get_kernels(self) -> SourceKernels:
+        return SourceKernels(_prepare_arrival, _play_slate)
+
+    def iterate_compiled_blocks(self) -> Iterator[CompiledBlock]:
+        while True:  # the last block's `Arrival` reports that the run is complete
+            self.load_phase()
+            start = self.round_index
+            stop = min(start + _BLOCK_SLOTS // self.slate_size, self.phase_stop)
+            yield CompiledBlock(self.world, start, max(stop, start + 1), self.address)
+
+    def iterate_played_rows(
+        self, round_count: int, block_size: int
+    ) -> Iterator[tuple[World, int, NDArray[Any]]]:
+        phase_starts = [start for start in self.scenario.phase_starts if start < round_count]
+        for phase_start, stop in pairwise([*phase_starts, round_count]):
+            world, _ = self.scenario.get_phase(phase_start)
+            for start in range(phase_start, stop, block_size):
+                yield world, start, self._arrays["rows"][start : min(start + block_size, stop)]
 
     def get_context(self, row: int) -> NDArray[Any]:
         context = self.world.contexts[row]
@@ -129,25 +154,18 @@ class Session:
         return context.copy()
 
     def get_last_slots(self, name: str) -> NDArray[Any]:
-        """Return a copy of the last round's "actions", "rewards" or "examined"."""
-        stop = self.round_index * self.slate_size
-        return self._arrays[name][stop - self.slate_size : stop].copy()
+        """Return a copy of the last step's "slate", "slot_rewards" or "examined"."""
+        return self._arrays[name].copy()
 
     def get_snapshot(self, row: int, mask: NDArray[np.int8], has_last_step: bool) -> Snapshot:
-        arms, rewards = (self.get_last_slots(name).tolist() for name in ("actions", "rewards"))
+        arms, rewards = (self._arrays[name].tolist() for name in ("slate", "slot_rewards"))
         last_slate = tuple(zip(arms, rewards, strict=True)) if has_last_step else ()
-        progress = self.world, self.round_index, self.scenario.horizon
-        return Snapshot(*progress, row, last_slate, mask, bool(self.scenario.protocol.fatigue))
+        progress = self.world, self.round_index, self.scenario.round_count
+        fatigue_observation = self.get_context(row) if self.scenario.protocol.fatigue else None
+        return Snapshot(*progress, row, last_slate, mask, fatigue_observation)
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k not in ("state", "_pinned_state")}
-
-
-def _as_table(values: Any, dtype: Any) -> NDArray[Any]:
-    """Return a contiguous, read-only view, so that every session has the same Numba type."""
-    table = np.ascontiguousarray(values, dtype).view()
-    table.flags.writeable = False
-    return table
 
 
 def _build_phase(world: World, is_exhausted: NDArray[np.bool_]) -> Phase:
@@ -162,41 +180,35 @@ def _build_phase(world: World, is_exhausted: NDArray[np.bool_]) -> Phase:
     elif masks is not None:
         dense_masks = masks if masks.strides[0] else masks[:1]
     active_rows = np.flatnonzero(world.weights)
-    weights, (values, row_starts, arms, noise) = world.weights[active_rows], world.reward_table
+    weights = world.weights[active_rows]
     return Phase(
-        _as_table(active_rows, np.int64),
-        _as_table(weights.cumsum()[:-1] / weights.sum(), float),
-        RewardTable(
-            _as_table(values, float),
-            _as_table(row_starts, np.intp),
-            _as_table(arms, np.int32),
-            noise,
-        ),
-        _as_table(dense_masks, np.int8),
-        _as_table(mask_starts, np.int64),
-        _as_table(mask_arms, np.int32),
-        _as_table(timestamps[0], float),
-        _as_table(timestamps[1], float),
+        as_table(active_rows, np.int64),
+        as_table(weights.cumsum()[:-1] / weights.sum(), float),
+        world.reward_table,
+        as_table(dense_masks, np.int8),
+        as_table(mask_starts, np.int64),
+        as_table(mask_arms, np.int32),
+        as_table(timestamps[0], float),
+        as_table(timestamps[1], float),
         np.require(is_exhausted, requirements="W"),
     )
 
 
-def _make_session_type() -> Any:
-    table, array = make_readonly_array_type, lambda item_type: item_type[::1]
-    integers, floats, bits = table(types.int64), table(types.float64), table(types.int8, 2)
-    reward_table = table(types.float64, 2), table(types.intp), table(types.int32), types.float64
-    phase = (
-        *(integers, floats, types.NamedTuple(reward_table, RewardTable), bits, integers),
-        *(table(types.int32), floats, floats, array(types.bool_)),
-    )
-    settings = types.int64, types.int64, types.bool_, types.int64, types.bool_, types.int64
-    item_types = (types.int64, types.int8, *[types.int64] * 4, types.int32, types.float64)
-    arrays = map(array, (*item_types, types.bool_, types.int64, types.int64))
-    fields = *settings, floats, bits, integers, integers, *arrays, types.NamedTuple(phase, Phase)
-    return types.NamedTuple(fields, SessionState)
+# The type does not depend on the dataset or the protocol, so any session serves as an example.
+SESSION_TYPE = numba.typeof(Session(Scenario(Dataset(None, [[1.0]]), 1), 0).state)
 
 
-SESSION_TYPE = _make_session_type()
+@kernel
+def _prepare_arrival(address: int, round_index: int) -> Arrival:
+    session = load_struct(address, SESSION_TYPE)
+    row, counters = kernels.prepare_round(session), session.counters
+    is_first, was_terminated = counters[kernels.STEP] == 0, counters[kernels.IS_TERMINATED] != 0
+    return Arrival(row, session.mask, session.category_counts, is_first, was_terminated)
+
+
+@kernel
+def _play_slate(address: int, round_index: int, arms: Any, rewards: Any, examined: Any) -> None:
+    kernels.play_slate(load_struct(address, SESSION_TYPE), arms, rewards, examined)
 
 
 def _prepare_round(address: int) -> int:
@@ -209,10 +221,10 @@ def _skip_user(address: int) -> int:
     return session.counters[kernels.ROW]
 
 
-def _play_slate(address: int) -> float:
-    return kernels.play_slate(load_struct(address, SESSION_TYPE))
+def _play_stored_slate(address: int) -> float:
+    return kernels.play_stored_slate(load_struct(address, SESSION_TYPE))
 
 
 @cache
 def _get_entry_point(function: Any) -> Any:
-    return compile_for_python(function, (types.int64,)).overloads[types.int64,].entry_point
+    return compile_for_python(function, (numba.int64,)).overloads[numba.int64,].entry_point

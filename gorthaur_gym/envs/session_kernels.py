@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Bits, Floats, Ints, splitmix64
-from gorthaur_gym.envs.reward_table import get_reward_probability
-
-kernel(get_reward_probability)
+from gorthaur_gym.envs.source_kernels import draw_reward
 
 # Indices into `SessionState.counters`.
 (
@@ -22,12 +20,11 @@ kernel(get_reward_probability)
     ARRIVALS,  # including those that were skipped
     STEP,  # within the episode
     ROW,  # of the prepared round, or -1 if the run is complete
-    AVAILABLE_ARMS,
     EXHAUSTED_ROWS,
     WINDOW_ITEMS,  # the count of items that have entered the episode's fatigue window
     IS_TERMINATED,  # whether the last round made the user leave
     HAS_MASKED_ACTION,
-) = range(COUNTER_COUNT := 10)
+) = range(COUNTER_COUNT := 9)
 _IN_SLATE = 2  # the mask entry of an arm in an earlier slot, during `play_slate`
 _ARRIVAL_STREAM = -1  # instead of a step index
 
@@ -62,13 +59,14 @@ class SessionState(NamedTuple):
     window: Ints  # a ring buffer of the episode's last items
     category_counts: Ints  # over the window
     last_slots: Ints  # by user: the last slot shown, plus 1
-    # The record of the run. Slots are numbered across the rounds.
-    previous_slots: Ints  # the same user's previous slot, plus 1
-    actions: NDArray[np.int32]
-    rewards: Floats
-    examined: NDArray[np.bool_]
     rows: Ints  # by round
-    steps: Ints  # by round: its index within the episode
+    # Without repeats, a linked list of each user's slots, which are numbered across the rounds.
+    shown_arms: NDArray[np.int32]
+    previous_slots: Ints  # the same user's previous slot, plus 1
+    # The last step of a Gymnasium environment.
+    slate: NDArray[np.int32]
+    slot_rewards: Floats
+    examined: NDArray[np.bool_]
     phase: Phase
 
 
@@ -105,38 +103,43 @@ def start_episode(session: SessionState) -> None:
 
 
 @kernel
-def play_slate(session: SessionState) -> float:
-    """Show the round's entries of `actions`, complete the round, and return the click count."""
-    counters, slate_size = session.counters, len(session.examination_probabilities)
+def play_slate(
+    session: SessionState, arms: NDArray[np.int32], rewards: Floats, examined: NDArray[np.bool_]
+) -> float:
+    """Complete the round: write `rewards` and `examined` for `arms`, and return the click count."""
+    counters, table = session.counters, session.phase.reward_table
     round_index, row, step = counters[ROUND], counters[ROW], counters[STEP]
-    table = session.phase.reward_table
-    values, row_starts, arms, noise = table.values, table.row_starts, table.arms, table.noise
     click_count, user = 0.0, session.user_indices[row]
     counters[IS_TERMINATED] = counters[HAS_MASKED_ACTION] = 0
-    for position in range(slate_size):
-        slot = round_index * slate_size + position
-        arm = session.actions[slot]
-        probability = session.examination_probabilities[position]
+    for position in range(len(arms)):
+        arm, probability = arms[position], session.examination_probabilities[position]
         is_examined = _sample_uniform(session, step, -1 - position) < probability
-        session.examined[slot] = is_examined and not (session.is_cascade and click_count > 0)
-        session.rewards[slot] = 0.0
+        examined[position] = is_examined and not (session.is_cascade and click_count > 0)
+        rewards[position] = 0.0
         if session.mask[arm] != 1:  # masked or a duplicate, so the user is not shown it
             counters[HAS_MASKED_ACTION] = 1
             continue
         session.mask[arm] = _IN_SLATE
-        session.previous_slots[slot], session.last_slots[user] = session.last_slots[user], slot + 1
-        if session.examined[slot]:
-            probability = get_reward_probability(values, row_starts, arms, noise, row, arm)
-            session.rewards[slot] = _sample_uniform(session, step, arm) < probability
-            click_count += session.rewards[slot]
+        if not session.allow_repeats:
+            slot = round_index * len(arms) + position
+            session.shown_arms[slot], session.previous_slots[slot] = arm, session.last_slots[user]
+            session.last_slots[user] = slot + 1
+        if examined[position]:
+            rewards[position] = draw_reward(table, row, arm, _sample_uniform(session, step, arm))
+            click_count += rewards[position]
             _update_fatigue(session, arm)
-    for slot in range(round_index * slate_size, (round_index + 1) * slate_size):
-        if session.mask[session.actions[slot]] == _IN_SLATE:
-            session.mask[session.actions[slot]] = session.allow_repeats
-    session.rows[round_index], session.steps[round_index] = row, step
+    for position in range(len(arms)):
+        if session.mask[arms[position]] == _IN_SLATE:
+            session.mask[arms[position]] = session.allow_repeats
+    session.rows[round_index] = row
     counters[ROUND] += 1
     counters[STEP] += 1
     return click_count
+
+
+@kernel
+def play_stored_slate(session: SessionState) -> float:
+    return play_slate(session, session.slate, session.slot_rewards, session.examined)
 
 
 @kernel
@@ -178,14 +181,13 @@ def _write_mask(session: SessionState, row: int) -> bool:
             mask[phase.mask_arms[entry]] = 1
     for arm in range(len(phase.arm_timestamps)):
         mask[arm] &= phase.arm_timestamps[arm] <= phase.row_timestamps[row]
-    slot = 0 if session.allow_repeats else session.last_slots[session.user_indices[row]]
+    slot = session.last_slots[session.user_indices[row]]
     while slot > 0:
-        mask[session.actions[slot - 1]] = 0
+        mask[session.shown_arms[slot - 1]] = 0
         slot = session.previous_slots[slot - 1]
     available_count = np.int32(0)  # a narrow sum fills the SIMD registers
     for arm in range(len(mask)):
         available_count = np.int32(available_count + mask[arm])
-    session.counters[AVAILABLE_ARMS] = available_count
     return int(available_count) >= len(session.examination_probabilities)
 
 

@@ -30,6 +30,10 @@ class SessionStepper:
         return self._is_resumable and not self._is_episode_over
 
     @property
+    def is_run_complete(self) -> bool:
+        return self._next_row < 0
+
+    @property
     def _is_resumable(self) -> bool:
         """False if the run is complete, or if the compiled loop has advanced the session."""
         return self._next_row >= 0 and self._step_count == self.session.round_index
@@ -52,7 +56,7 @@ class SessionStepper:
         reward = session.play_slate(self._validate_action(action))
         outcome: dict[str, Any] = {"masked_action": bool(session.get_counter(HAS_MASKED_ACTION))}
         if session.slate_size > 1:
-            outcome["slot_rewards"] = session.get_last_slots("rewards")
+            outcome["slot_rewards"] = session.get_last_slots("slot_rewards")
             outcome["examined"] = session.get_last_slots("examined")
         terminated = bool(session.get_counter(IS_TERMINATED))
         final_context, self.mask = session.get_context(self._row), session.state.mask.copy()

@@ -99,9 +99,9 @@ class SessionVectorEnv(BaseVectorEnv):
         return contexts, slot_rewards.sum(axis=1), terminated, truncated, info
 
     def action_masks(self) -> NDArray[np.int8]:
-        """Return the current action mask of each sub-environment."""
+        """Return the `TableEnv.action_masks` of each sub-environment."""
         self._check_is_started()
-        return self._masks.copy()
+        return np.tile(self._masks, self.scenario.protocol.slate_size)
 
     def _observe(self, round_indices: Any = ()) -> tuple[NDArray[Any], dict[str, Any]]:
         """Prepare the next rounds. A session whose `round_indices` entry ends its phase drifts."""

@@ -11,7 +11,7 @@ from gorthaur_gym.compiled._numba.memory import load_struct
 from gorthaur_gym.compiled.jit import compile_for_python, kernel
 from gorthaur_gym.compiled.round import Bits, Floats, Ints
 from gorthaur_gym.envs.session import SESSION_TYPE
-from gorthaur_gym.envs.session_kernels import ROUND, STEP, SessionState, play_slate, prepare_round
+from gorthaur_gym.envs.session_kernels import STEP, SessionState, play_stored_slate, prepare_round
 
 
 def _play_slates(
@@ -25,17 +25,15 @@ def _play_slates(
     category_counts: Ints,
 ) -> None:
     """Complete the round of each session that is not reset, and write its final observation."""
-    slate_size = actions.shape[1]
     for index in range(len(addresses)):
         if is_reset[index]:
             continue
         session = load_struct(addresses[index], SESSION_TYPE)
-        start = session.counters[ROUND] * slate_size
-        _copy_vector(actions[index], session.actions[start : start + slate_size])
-        play_slate(session)
+        _copy_vector(actions[index], session.slate)
+        play_stored_slate(session)
         _copy_vector(session.counters, counters[index])
-        _copy_vector(session.rewards[start : start + slate_size], slot_rewards[index])
-        _copy_vector(session.examined[start : start + slate_size], examined[index])
+        _copy_vector(session.slot_rewards, slot_rewards[index])
+        _copy_vector(session.examined, examined[index])
         _copy_observation(session, masks[index], category_counts[index])
 
 

@@ -19,11 +19,7 @@ class Snapshot(NamedTuple):
     row: int
     last_slate: tuple[tuple[int, float], ...]  # (arm, reward) by slot; empty before the first step
     session_mask: NDArray[np.int8] | None = None  # replaces the mask of `world`
-    has_fatigue: bool = False
-
-    @property
-    def last_action(self) -> int | None:
-        return self.last_slate[0][0] if self.last_slate else None
+    fatigue_observation: NDArray[Any] | None = None  # the context and the category counts
 
     @property
     def last_reward(self) -> float:
@@ -32,6 +28,10 @@ class Snapshot(NamedTuple):
     @property
     def context(self) -> NDArray[Any]:
         return self.world.contexts[self.row]
+
+    @property
+    def observation(self) -> NDArray[Any]:
+        return self.context if self.fatigue_observation is None else self.fatigue_observation
 
     @property
     def mask(self) -> NDArray[np.int8] | None:
@@ -44,7 +44,7 @@ class Snapshot(NamedTuple):
         """Return the progress, the last step if there is one, and the non-zero features."""
         dataset = self.world.dataset
         title = f"{dataset.name}{' (simulated)' if dataset.simulated else ''}"
-        if self.has_fatigue and not dataset.simulated:
+        if self.fatigue_observation is not None and not dataset.simulated:
             title += " (simulated fatigue)"
         lines = [f"{title}: {self.round_index:,} of {self.round_count:,} rounds"]
         if self.last_slate:

@@ -1,6 +1,6 @@
 """The random inputs of an episode, sampled in blocks. They depend only on the seed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gorthaur_gym.datasets.matrices import get_dense_rows
+from gorthaur_gym.envs.reward_table import as_table
 from gorthaur_gym.envs.scenario import Scenario
+from gorthaur_gym.envs.source import CompiledBlock, SourceKernels
 from gorthaur_gym.envs.world import World
 
 _VECTOR_BLOCK_SAMPLES = 2**15  # over all sub-environments; fits in the CPU cache
@@ -32,10 +34,6 @@ class Block(NamedTuple):
     rows: NDArray[np.intp]
     reward_uniforms: NDArray[np.float64]
 
-    @property
-    def round_slice(self) -> slice:
-        return slice(self.start, self.start + len(self.rows))
-
     def get_contexts(self) -> NDArray[Any]:
         return self.world.contexts.take(self.rows, axis=0)
 
@@ -45,7 +43,10 @@ class Block(NamedTuple):
 
 
 class Stream:
-    """An iterator over the blocks of one episode. The samples do not depend on `block_size`."""
+    """A `RoundSource` whose rounds do not depend on the actions, and an iterator over its blocks.
+
+    The samples do not depend on `block_size`.
+    """
 
     def __init__(self, scenario: Scenario, seed: int, block_size: int | None = None) -> None:
         self.scenario = scenario
@@ -80,6 +81,30 @@ class Stream:
             rows = self._active_rows[self._row_cdf.searchsorted(row_uniforms, side="right")]
         self._round_index += size
         return Block(start, self._world, rows, reward_uniforms)
+
+    def get_kernels(self) -> SourceKernels:
+        from gorthaur_gym.envs import source_kernels as kernels  # loads Numba
+
+        return SourceKernels(kernels.prepare_stream_round, kernels.play_stream_slate)
+
+    def iterate_compiled_blocks(self) -> Iterator[CompiledBlock]:
+        from gorthaur_gym.envs.source_kernels import StreamState
+
+        for block in Stream(self.scenario, self.seed):
+            start, world, rows, uniforms = block
+            masks = np.empty((len(rows), 0)) if world.offered is None else block.get_masks()
+            tables = as_table(rows, np.int64), as_table(uniforms), as_table(masks, np.int8)
+            state = StreamState(start, *tables, world.reward_table)
+            yield CompiledBlock(world, start, start + len(rows), state)
+
+    def iterate_played_rows(
+        self, round_count: int, block_size: int
+    ) -> Iterator[tuple[World, int, NDArray[Any]]]:
+        # Sampling the rows again is cheaper than storing them during the run.
+        for start, world, rows, _ in Stream(self.scenario, self.seed, block_size):
+            yield world, start, rows[: round_count - start]
+            if start + len(rows) >= round_count:
+                break
 
     @cached_property
     def _row_sequence(self) -> NDArray[np.intp] | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gorthaur_gym.core.default_methods import has_default_methods, mark_default_method
 from gorthaur_gym.core.user_ids import UserId
@@ -20,6 +20,7 @@ from gorthaur_gym.envs.protocol import Fatigue, Protocol
 from gorthaur_gym.envs.rendering import RENDER_MODES, render_snapshot
 from gorthaur_gym.envs.scenario import Scenario
 from gorthaur_gym.envs.snapshot import Snapshot, make_single_slate
+from gorthaur_gym.envs.source import RoundSource
 from gorthaur_gym.envs.stream import Block, Stream, normalize_seed, sample_stream_seed
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 Context = NDArray[Any]
 RESET_NEEDED_MESSAGE = "no episode is in progress; call reset()"
 _RESET_OPTIONS = ("horizon", "excluded_rows", "evaluation_rows")
-_EPISODE_ATTRIBUTES = ("stream", "_contexts", "_masks", "_mask_table", "_user_ids")
+_EPISODE_ATTRIBUTES = ("_stream", "_contexts", "_masks", "_mask_table", "_user_ids")
 
 
 class TableEnv(gym.Env[Context, Any]):
@@ -36,6 +37,21 @@ class TableEnv(gym.Env[Context, Any]):
 
     An episode is one run, or with `episode_length` one user's stay. The rows and the counterfactual
     rewards depend only on the seed, so agents are compared on common random numbers.
+
+    Args:
+        dataset: The contexts and the reward probabilities.
+        horizon: The number of rounds of a run, at most 500 million.
+        reward_noise: The probability that a reward is flipped.
+        drifts: The changes over the run: `Drift` objects, or their names with settings.
+        render_mode: "ansi", "rgb_array", "human" or None.
+        arrival_order: "sample" draws rows with replacement. "shuffle" and "time" present each row
+            at most once, in a random order or by timestamp.
+        expose_user_id: Whether `info["user_id"]` has the id of each row's user.
+        **protocol_options: The settings of `gorthaur_gym.envs.protocol.Protocol`, such as
+            `slate_size`.
+
+    Raises:
+        ValueError: If an option is invalid or does not fit the dataset.
     """
 
     metadata = {"render_modes": list(RENDER_MODES), "render_fps": 4}  # noqa: RUF012
@@ -66,13 +82,7 @@ class TableEnv(gym.Env[Context, Any]):
         *,
         arrival_order: str = "sample",
         expose_user_id: bool = False,
-        allow_repeats: bool = True,
-        slate_size: int = 1,
-        click_model: str = "independent",
-        episode_length: int | None = None,
-        fatigue: Fatigue | None = None,
-        warm_start_fraction: float = 0.0,
-        split: str = "test",
+        **protocol_options: object,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise ValueError('Table-v0 requires a Dataset: gym.make("Table-v0", dataset=...)')
@@ -85,15 +95,7 @@ class TableEnv(gym.Env[Context, Any]):
             reward_noise,
             expose_user_id=expose_user_id,
             arrival_order=arrival_order,
-            protocol=Protocol(
-                allow_repeats,
-                slate_size,
-                click_model,
-                episode_length,
-                fatigue,
-                warm_start_fraction,
-                split,
-            ),
+            protocol=Protocol(**protocol_options),  # type: ignore[arg-type]
         )
         self.scenario.validate_drifts()
         self.dataset = dataset
@@ -104,11 +106,10 @@ class TableEnv(gym.Env[Context, Any]):
         self.render_mode = render_mode
         protocol = self.scenario.protocol
         self.slate_size, self.episode_length = protocol.slate_size, protocol.episode_length
-        self.primary_metric = protocol.primary_metric
         self.observation_space = _make_observation_space(dataset, protocol.fatigue)
         self.action_space = (
-            gym.spaces.MultiDiscrete([dataset.n_arms] * slate_size)
-            if slate_size > 1
+            gym.spaces.MultiDiscrete([dataset.n_arms] * self.slate_size)
+            if self.slate_size > 1
             else gym.spaces.Discrete(dataset.n_arms)
         )
         self._arm_count = dataset.n_arms
@@ -118,20 +119,39 @@ class TableEnv(gym.Env[Context, Any]):
         self._block: Block | None = None
         self._is_running = False
 
+    @property
+    def primary_metric(self) -> str:
+        """The metric that tuning and rankings use by default."""
+        return self.scenario.protocol.primary_metric
+
     @cached_property
     def warm_start_data(self) -> WarmStartData | None:
+        """The rewards that agents receive in advance, or None without a warm start."""
         return self.scenario.build_warm_start_data()
 
     @property
-    def session(self) -> Any:
-        """The `Session` of an interactive protocol's current run."""
-        return self._get_stepper().session
+    def source(self) -> RoundSource | None:
+        """The source of the current run's rounds, or None before the first `reset`. @private"""
+        return self._stepper.session if self._stepper else vars(self).get("_stream")
+
+    @property
+    def is_run_complete(self) -> bool:
+        """Whether the last `step` ended the run."""
+        return self._stepper.is_run_complete if self._stepper else not self._is_running
 
     @mark_default_method
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Context, dict[str, Any]]:
-        """Start an episode. `options` may override the `Scenario` fields in `_RESET_OPTIONS`."""
+        """Start a run, or with `episode_length` and no `seed`, the next user's episode.
+
+        Args:
+            seed: Determines the arrivals and the draws behind the rewards.
+            options: May override the run's `horizon`.
+
+        Returns:
+            The first context, and an `info` with any `action_mask` and `user_id`.
+        """
         changes = {key: value for key, value in (options or {}).items() if key in _RESET_OPTIONS}
         scenario = self.scenario_override or self.scenario
         if changes:
@@ -139,9 +159,9 @@ class TableEnv(gym.Env[Context, Any]):
         super().reset(seed=normalize_seed(seed))
         if scenario.protocol.is_interactive:
             return self._reset_session(scenario, is_new_run=seed is not None or bool(changes))
-        self.stream = Stream(scenario, sample_stream_seed(self.np_random))
+        self._stream = Stream(scenario, sample_stream_seed(self.np_random))
         self._user_ids = scenario.dataset.user_ids if scenario.expose_user_id else None
-        self._load_block(next(self.stream))
+        self._load_block(next(self._stream))
         self._is_running = True
         self._last_action: int | None = None
         self._last_reward = 0.0
@@ -153,7 +173,19 @@ class TableEnv(gym.Env[Context, Any]):
         return self._contexts[0], info
 
     @mark_default_method
-    def step(self, action: Any) -> tuple[Context, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[Context, float, bool, bool, dict[str, Any]]:
+        """Show an arm or a slate to the current user. A masked arm has reward 0.
+
+        Args:
+            action: An arm index, or `slate_size` of them.
+
+        Returns:
+            The next context, the click count, `terminated`, `truncated` and `info`.
+
+        Raises:
+            ValueError: If `action` is not in the action space.
+            gymnasium.error.ResetNeeded: If no episode is in progress.
+        """
         if type(action) is not int or not 0 <= action < self._action_bound:
             if not self._action_bound:
                 return self._step_session(action)
@@ -175,9 +207,9 @@ class TableEnv(gym.Env[Context, Any]):
         self._block_offset = index = index + 1
         if index == self._block_size:
             self._is_running = False  # remains False if building the next phase raises
-            block = next(self.stream, None)
+            block = next(self._stream, None)
             self._is_running = block is not None
-            self._load_block(block or self.stream.sample_block(1))
+            self._load_block(block or self._stream.sample_block(1))
             index = 0
         if self._has_round_info:
             if self._masks is not None:
@@ -189,34 +221,46 @@ class TableEnv(gym.Env[Context, Any]):
         return self._contexts[index], reward, False, not self._is_running, info
 
     def action_masks(self) -> NDArray[np.int8]:
-        """Return the current round's action mask. sb3-contrib requires this method name."""
+        """Return the current round's action mask, in the form that sb3-contrib requires.
+
+        Returns:
+            1 for each available arm. With slates, these entries repeat for each slot.
+
+        Raises:
+            gymnasium.error.ResetNeeded: Before the first `reset`.
+        """
         if not self._action_bound:
-            return self._get_stepper().mask.copy()
+            return np.tile(self._get_stepper().mask, self.slate_size)
         self._get_block()
         if self._masks is None:
             return np.ones(self._arm_count, np.int8)
         return self._mask_table[self._mask_rows[self._block_offset]].copy()
 
     def render(self) -> Any:
+        """Render the current round and the last step.
+
+        Returns:
+            Text for "ansi" and an image for "rgb_array". "human" prints the text.
+        """
         if self.render_mode is None:
             return None
         return render_snapshot(self.get_snapshot(), self.render_mode)
 
     def get_snapshot(self) -> Snapshot:
-        """Return the current round and the last step."""
+        """Return the current round and the last step. @private"""
         if self._stepper is not None:
             return self._stepper.get_snapshot()
         block, index = self._get_block(), self._block_offset
         return Snapshot(
             block.world,
             block.start + index,
-            self.stream.scenario.round_count,
+            self._stream.scenario.round_count,
             self._rows[index],
             make_single_slate(self._last_action, self._last_reward),
         )
 
     def discard_episode(self) -> None:
-        """Drop the current episode, and with it the rows of the dataset that it references."""
+        """Drop the current episode, which references rows of the dataset. @private"""
         for name in _EPISODE_ATTRIBUTES:
             vars(self).pop(name, None)
         self._stepper, self._block, self._is_running = None, None, False

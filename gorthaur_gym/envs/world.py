@@ -41,6 +41,7 @@ class World:
 
     @classmethod
     def from_dataset(cls, dataset: Dataset, noise: float = 0.0) -> Self:
+        """Return the state without drifts. @private"""
         weights = make_read_only(np.ones(dataset.n_rows))
         return cls(dataset, dataset.contexts, dataset.rewards, weights, dataset.offered, noise)
 
@@ -49,7 +50,12 @@ class World:
 
     @cached_property
     def reward_table(self) -> RewardTable:
+        """The rewards in the layout of compiled code. @private"""
         return RewardTable.from_matrix(self.rewards, self.noise)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Unpickled arrays would be writable, which is another type for compiled code.
+        return {name: value for name, value in vars(self).items() if name != "reward_table"}
 
     @property
     def shared_action_mask(self) -> NDArray[np.int8] | None:
@@ -59,7 +65,7 @@ class World:
         return self.offered[0]
 
     def find_nonempty_rows(self) -> NDArray[np.bool_]:
-        """Return a mask of the rows that have an available arm."""
+        """Return a mask of the rows that have an available arm. @private"""
         if isinstance(self.offered, ReleaseMask):
             return self.offered.find_nonempty_rows()
         if self.offered is None or self.offered is self.dataset.offered:  # validated by `Dataset`
@@ -67,8 +73,18 @@ class World:
         masks = self.offered if self.shared_action_mask is None else self.offered[:1]
         return np.broadcast_to(masks.sum(axis=1) > 0, self.dataset.n_rows)
 
-    def but(self, **changes: Any) -> Self:
-        """Return a copy with the fields in `changes` validated and replaced."""
+    def but(self, **changes: Matrix | ArrayLike | None) -> Self:
+        """Copy this state with some fields replaced.
+
+        Args:
+            **changes: New values of `contexts`, `rewards`, `weights`, `offered` or `noise`.
+
+        Returns:
+            The copy.
+
+        Raises:
+            ValueError: If a value has another shape than the field, or is outside its range.
+        """
         shape = self.rewards.shape
         if "contexts" in changes:
             convert = as_real if self.dataset.context_type == "real" else as_binary
@@ -87,7 +103,17 @@ class World:
         return replace(self, **changes)
 
     def offering(self, arms: ArrayLike) -> Self:
-        """Return a copy in which each row's action mask is intersected with the mask `arms`."""
+        """Copy this state with fewer available arms.
+
+        Args:
+            arms: 1 for each arm that may stay available, and 0 for the others.
+
+        Returns:
+            A copy in which each row's action mask is intersected with `arms`.
+
+        Raises:
+            ValueError: If `arms` is not a binary vector with an entry for each arm.
+        """
         mask = as_binary("arms", arms, self.rewards.shape[1:])
         if self.offered is None:  # broadcasting stores only one row
             return replace(self, offered=np.broadcast_to(mask, self.rewards.shape))

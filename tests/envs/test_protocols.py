@@ -142,11 +142,12 @@ def test_step_matches_reference(layout, order, allow_repeats, slate_size, click_
                     history.append(arm)
             context, *outcome, info = env.step(slate if slate_size > 1 else slate[0])
             is_over = step_count == 5 or len(list_available_arms(row)) < slate_size
-            is_over |= env.session.round_index == env.horizon
+            is_over |= env.source.round_index == env.horizon
             assert outcome == [click_count, has_left, is_over and not has_left]
             assert decode_row(context) == row
             assert (context[6:] == dataset.arm_categories[history[-3:]].sum(axis=0)).all()
-            assert np.flatnonzero(env.action_masks()).tolist() == list_available_arms(row)
+            for slot_mask in env.action_masks().reshape(env.slate_size, -1):
+                assert np.flatnonzero(slot_mask).tolist() == list_available_arms(row)
             if is_over or has_left:
                 break
         if info["run_complete"]:
@@ -174,7 +175,7 @@ def test_reset_after_compiled_run_starts_new_run():
     with pytest.raises(gym.error.ResetNeeded):
         env.step(0)
     env.reset()
-    assert (env.session.round_index, env.session.scenario.horizon) == (0, 60)
+    assert (env.source.round_index, env.source.scenario.horizon) == (0, 60)
 
 
 def test_episode_statistics_cover_one_user():
@@ -213,9 +214,9 @@ def test_splits_partition_users_for_every_seed(layout, options):
             assert arriving_users.setdefault(split, users) == users
         data = gg.Problem.of(env).warm_start_data
         warm_users[split] = data and set(data.user_ids)
-    assert [len(users) for users in arriving_users.values()] == [5, 3, 15]
+    assert [len(users) for users in arriving_users.values()] == [5, 3, 12]
     assert arriving_users["test"].isdisjoint(warm_users["test"])
-    assert warm_users["test"] == arriving_users["train"]
+    assert warm_users["test"] == arriving_users["train"] | arriving_users["validation"]
     assert warm_users["validation"] == warm_users["test"] - arriving_users["validation"]
     assert warm_users["train"] is None
 

@@ -86,7 +86,7 @@ def test_run_command_imports_from_working_directory(plugin_directory):
         ("plugin:ConstantAgent:arms=1", "did you mean arm?"),
         (
             "plugin:ConstantAgent:arm=9",
-            "ConstantAgent in round 0: action must be an integer from 0 to 3",
+            "ConstantAgent played an invalid arm (action must be an integer from 0 to 3",
         ),
     ],
 )

@@ -16,7 +16,11 @@ from gorthaur_gym.envs.world import World
 
 @dataclass(frozen=True)
 class ArmLife(IntervalDrift):
-    """Make `arms` (indices or names) available only from `at`, and up to `until` if given."""
+    """Make `arms` (indices or names) available only from `at`, and up to `until` if given.
+
+    Args:
+        arms: The indices or names of the arms.
+    """
 
     at: float = 0.0
     arms: Selection = ()
@@ -34,7 +38,7 @@ class ArmLife(IntervalDrift):
 class ArmTurnover(ValidatedDrift):
     """Slide a window of available arms over a random permutation of all arms.
 
-    Attributes:
+    Args:
         share: The fraction of the arms that is available at any time.
         steps: The number of evenly spaced change points.
         seed: The seed of the permutation, independent of the run's seed.

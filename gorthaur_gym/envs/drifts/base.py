@@ -16,14 +16,30 @@ class Drift(ABC):
 
     @abstractmethod
     def changes(self) -> Sequence[float]:
-        """Return the change points: the times at which the result of `apply` changes."""
+        """List the change points.
+
+        Returns:
+            The times at which the result of `apply` changes.
+        """
 
     @abstractmethod
     def apply(self, world: World, time: float) -> World:
-        """Return the state at `time`, usually `world.but(...)`. Must be deterministic."""
+        """Apply the drift. The result must be deterministic.
+
+        Args:
+            world: The state after the earlier drifts.
+            time: The start of a phase, as a fraction of the horizon.
+
+        Returns:
+            The state at `time`, usually from `world.but(...)`.
+        """
 
     def marks(self) -> Sequence[float]:
-        """Return the change points that reports show; a gradual drift omits intermediate ones."""
+        """List the change points that reports show.
+
+        Returns:
+            By default those of `changes`. A gradual drift omits the intermediate ones.
+        """
         return self.changes()
 
 

@@ -17,7 +17,7 @@ from gorthaur_gym.envs.world import World
 class DocumentLife(ValidatedDrift):
     """Release the arms in a random order at a constant rate; each replaces the oldest one.
 
-    Attributes:
+    Args:
         share: The fraction of the arms that is available at any time.
         fade: The fraction of its reward probability that an arm loses linearly over its lifetime.
         steps: The number of evenly spaced change points.

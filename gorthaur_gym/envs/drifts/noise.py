@@ -9,7 +9,11 @@ from gorthaur_gym.envs.world import World
 
 @dataclass(frozen=True)
 class RewardNoise(IntervalDrift):
-    """Flip each reward with probability `chance` from `at`, and up to `until` if given."""
+    """Flip each reward with probability `chance` from `at`, and up to `until` if given.
+
+    Args:
+        chance: The probability of a flip.
+    """
 
     at: float = 0.0
     chance: Probability = 0.1

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gorthaur_gym.core.validation import check_choice
 from gorthaur_gym.datasets.dataset import Dataset
@@ -18,14 +18,15 @@ class PopulationShift(TransitionDrift):
 
     It requires `arrival_order="sample"`.
 
-    Attributes:
-        at, until, steps: As for `RewardShift`.
-        before, after: The name of a binary feature or a segment, or a weight for each row. None
-            means all rows. If both are None, they are the first and the second half of the rows.
+    Args:
+        before: The rows that arrive first: the name of a binary feature or a segment, or a weight
+            for each row. None means all rows.
+        after: Likewise, the rows that arrive later. If both are None, they are the first and the
+            second half of the rows.
     """
 
-    before: Any = None
-    after: Any = None
+    before: str | ArrayLike | None = None
+    after: str | ArrayLike | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -32,9 +32,18 @@ _SPEC_PATTERN = re.compile(r"(?P<name>[^=]+?)(:(?P<settings>[^:=]*=.*))?", re.DO
 
 
 def make_drift(spec: DriftSpec) -> Drift:
-    """Build a drift from `kind:key=value,...` or a mapping with a `kind`; return a drift as is.
+    """Build a drift from its specification.
 
-    `kind` is a built-in name such as `reward-shift`, or `module:Class` for a custom drift.
+    Args:
+        spec: `kind:key=value,...`, a mapping with the key `kind`, or a `Drift`. `kind` is a
+            built-in name such as `reward-shift`, or `module:Class` for a custom drift.
+
+    Returns:
+        A new drift, or `spec` itself if it is one.
+
+    Raises:
+        ValueError: If the kind or a setting is unknown or invalid.
+        TypeError: If `spec` has another type.
 
     >>> make_drift("sensor-loss:at=0.2,until=0.6")
     SensorLoss(at=0.2, until=0.6, features=None)

@@ -57,9 +57,7 @@ class RewardShift(_RewardPermutation, TransitionDrift):
     estimates become invalid. Each arm takes the rewards of the next in a random cycle. With action
     masks, only a row's available arms are permuted.
 
-    Attributes:
-        at, until: The start and any end of the change, as fractions of the horizon.
-        steps: The number of equal steps of a gradual change, at most 1,000.
+    Args:
         arms: The indices or names of the permuted arms. Default: all.
         seed: The seed of the permutation, independent of the run's seed.
     """
@@ -72,10 +70,11 @@ class RewardShift(_RewardPermutation, TransitionDrift):
 class RewardCycle(_RewardPermutation):
     """Alternate between the original rewards and the permutation of `RewardShift`.
 
-    Attributes:
+    Args:
         period: The length of a full cycle, as a fraction of the horizon.
         steps: The steps per half cycle: 1 gives a square wave, more approach a triangle wave.
-        arms, seed: As for `RewardShift`.
+        arms: The indices or names of the permuted arms. Default: all.
+        seed: The seed of the permutation, independent of the run's seed.
     """
 
     period: float = 0.5

@@ -13,7 +13,7 @@ from gorthaur_gym.envs.world import World
 class SensorLoss(IntervalDrift):
     """Set `features` to 0 from `at`, and up to `until` if given. Rewards do not change.
 
-    Attributes:
+    Args:
         features: The indices or names of the missing features; `age` selects all `age=...`.
             Default: all.
     """

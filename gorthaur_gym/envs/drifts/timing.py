@@ -22,7 +22,15 @@ class _HorizonFraction(NumberRange):
 
 @dataclass(frozen=True)
 class IntervalDrift(ValidatedDrift):
-    """A drift that is active from `at` to `until`, or to the end if `until` is None."""
+    """A drift that is active from `at` to `until`, or to the end if `until` is None.
+
+    Args:
+        at: The start, as a fraction of the horizon.
+        until: The end, as a fraction of the horizon, or None.
+
+    Raises:
+        ValueError: If a setting is outside its range.
+    """
 
     at: Annotated[float, _HorizonFraction(0, 1)] = 0.5
     until: float | None = None
@@ -39,13 +47,18 @@ class IntervalDrift(ValidatedDrift):
         return [self.at] if self.until is None else [self.at, self.until]
 
     def is_active(self, time: float) -> bool:
-        """Return whether `time` is at least `at`, and before any `until`."""
+        """Return whether `time` is at least `at`, and before any `until`. @private"""
         return self.at <= time and (self.until is None or time < self.until)
 
 
 @dataclass(frozen=True)
 class TransitionDrift(IntervalDrift):
-    """A permanent change: abrupt at `at`, or in `steps` equal steps from `at` to `until`."""
+    """A permanent change: abrupt at `at`, or in `steps` equal steps from `at` to `until`.
+
+    Args:
+        until: The end of a gradual change, as a fraction of the horizon; None for an abrupt one.
+        steps: The number of equal steps of a gradual change, at most 1,000.
+    """
 
     steps: Annotated[int, IntegerRange(2, MAX_STEPS)] = 20
 
@@ -55,7 +68,7 @@ class TransitionDrift(IntervalDrift):
         return np.linspace(self.at, self.until, self.steps).tolist()
 
     def get_progress(self, time: float) -> float:
-        """Return the completed fraction of the transition at `time`."""
+        """Return the completed fraction of the transition at `time`. @private"""
         change_points = self.changes()
         return bisect_right(change_points, time) / len(change_points)
 

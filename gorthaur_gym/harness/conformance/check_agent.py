@@ -45,6 +45,9 @@ def check_agent(agent: Agent | str, env: gym.Env[Any, Any] | str | None = None) 
             trained model. With real-valued contexts, every check uses them. Otherwise, an agent
             that supports only binary contexts passes.
 
+    Raises:
+        AssertionError: If a check fails. The message lists every failure.
+
     >>> check_agent("linucb")
     """
     agent = make_agent(agent)

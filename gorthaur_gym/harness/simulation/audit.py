@@ -2,6 +2,7 @@
 
 import copy
 from array import array
+from dataclasses import replace
 from enum import Enum
 from typing import Any
 
@@ -9,10 +10,13 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.wrappers import is_passive, iterate_wrappers
 from gorthaur_gym.envs.scenario import Scenario
-from gorthaur_gym.envs.stream import Stream
+from gorthaur_gym.envs.source import RoundSource
 from gorthaur_gym.envs.table import TableEnv
+from gorthaur_gym.harness.simulation.loops import run_python_loop
+from gorthaur_gym.harness.simulation.trajectory import Feedback, get_slot_rewards
 
 _MAX_PROBE_ROUNDS = 5000
 _PROBE_ROUNDS_PER_ARM = 50
@@ -33,17 +37,18 @@ class Change(Enum):
 
 
 class AuditWrapper(gym.Wrapper[Any, Any, Any, Any]):
-    """The outermost wrapper for one episode. It compares each round with the base `TableEnv`.
+    """The outermost wrapper for one run. It compares each round with the base `TableEnv`.
 
     Attributes:
-        table_actions: The arm that the base environment received in each round.
+        table_actions: The arm that the base environment received in each slot.
         masks: Each round's bit-packed mask, or None where the wrappers left it unchanged.
     """
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
         self.table: TableEnv = env.unwrapped  # type: ignore[assignment]
-        self.stream: Stream | None = None
+        self.source: RoundSource | None = None
+        self._round_count = 0
         self.table_actions = array("i")
         self.masks: list[bytes | None] = []
         self._changes: set[Change] = set()
@@ -54,21 +59,28 @@ class AuditWrapper(gym.Wrapper[Any, Any, Any, Any]):
         self._full_mask = np.ones(self.table.dataset.n_arms, bool)
         self._was_available = ~self._full_mask
         if env.action_space != self.table.action_space:
-            self._changes.add(Change.ACTIONS)
+            # The slots of a slate cannot be matched with an action of another shape.
+            self._changes.add(Change.STEPS if self.table.slate_size > 1 else Change.ACTIONS)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        previous_stream = getattr(self.table, "stream", None)
+        previous_source = self.table.source
         context, info = self.env.reset(seed=seed, options=options)
-        if getattr(self.table, "stream", None) is not previous_stream:
-            self.stream = self.table.stream
-        if self._check_synchronized(0):
+        if not self._round_count and self.table.source is not previous_source:
+            self.source = self.table.source
+        # A later `reset` that starts a new run is harmless, unless a `step` follows.
+        is_same_run = not self._round_count or self.table.source is self.source
+        if is_same_run and self._check_synchronized():
             self._compare_observation(context, info)
         return context, info
 
-    def step(self, action: int) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         context, reward, terminated, truncated, info = self.env.step(action)
-        if self._check_synchronized(len(self.table_actions) + 1):
-            self._compare_feedback(action, float(reward))
+        self._round_count += 1
+        if self._check_synchronized():
+            if self.table.slate_size > 1:
+                self._compare_feedback(action.tolist(), get_slot_rewards(float(reward), info))
+            else:
+                self._compare_feedback([action], [float(reward)])
             if not (terminated or truncated):
                 self._compare_observation(context, info)
         return context, reward, terminated, truncated, info
@@ -83,12 +95,12 @@ class AuditWrapper(gym.Wrapper[Any, Any, Any, Any]):
             {Change.ACTIONS} if self._has_masks or not is_permutation else set()
         )
 
-    def probe_untested_arms(self, seed: int) -> None:
+    def probe_untested_arms(self, problem: Problem, seed: int) -> None:
         """Pull the arms that did not yield both 0 and 1, in a copy of the environment.
 
         The reference metrics depend on all arms, and a wrapper may change the rewards of only some.
         """
-        if self.stream is None or self._changes - {Change.OBSERVATIONS}:
+        if self.source is None or self._changes - {Change.OBSERVATIONS}:
             return
         outcome_counts = np.bincount(
             [arm for arm, _ in self._returned_rewards], minlength=self._arm_count
@@ -98,9 +110,12 @@ class AuditWrapper(gym.Wrapper[Any, Any, Any, Any]):
             return
         if self._is_remapped:  # any action may lead to an untested arm
             is_untested = self._full_mask
+        round_count = _PROBE_ROUNDS_PER_ARM * int(is_untested.sum())
+        problem = replace(problem, horizon=min(round_count, self._round_count, _MAX_PROBE_ROUNDS))
+        rng = np.random.default_rng(seed)
         try:
-            probe = AuditWrapper(copy_for_evaluation(self.env, self.stream.scenario))
-            probe._run_random_policy(is_untested, seed, len(self.table_actions))
+            probe = AuditWrapper(copy_for_evaluation(self.env, self.source.scenario))
+            run_python_loop(probe, _Prober(is_untested, rng), problem, seed, Feedback(0, 0, rng))
         except Exception:  # raised by the user's code, after a run that succeeded
             self._changes.add(Change.UNVERIFIED)
             return
@@ -113,10 +128,10 @@ class AuditWrapper(gym.Wrapper[Any, Any, Any, Any]):
     def has_added_masks(self) -> bool:
         return bool(self._distinct_masks)
 
-    def apply_masks(self, table_masks: NDArray[Any], start: int, count: int) -> NDArray[np.int8]:
-        """Return the masks that the agent received in `count` rounds from `start`."""
-        masks = np.broadcast_to(table_masks, (count, self._arm_count)).copy()
-        for mask, packed in zip(masks, self.masks[start : start + count], strict=True):
+    def apply_masks(self, table_masks: NDArray[Any], rounds: NDArray[np.intp]) -> NDArray[np.int8]:
+        """Return the masks that the agent received in the consecutive `rounds`."""
+        masks = np.broadcast_to(table_masks, (len(rounds), self._arm_count)).copy()
+        for mask, packed in zip(masks, self.masks[rounds[0] : rounds[-1] + 1], strict=True):
             if packed is not None:
                 mask[:] = np.unpackbits(np.frombuffer(packed, np.uint8), count=self._arm_count)
         return masks
@@ -129,49 +144,37 @@ class AuditWrapper(gym.Wrapper[Any, Any, Any, Any]):
     def _arm_count(self) -> int:
         return len(self._full_mask)
 
-    def _run_random_policy(
-        self, is_preferred: NDArray[np.bool_], seed: int, max_rounds: int
-    ) -> None:
-        rng = np.random.default_rng(seed)
-        _, info = self.reset(seed=seed)
-        round_count = _PROBE_ROUNDS_PER_ARM * int(is_preferred.sum())
-        for _ in range(min(round_count, max_rounds, _MAX_PROBE_ROUNDS)):
-            mask = self._normalize_mask(info.get("action_mask"))
-            arms = np.flatnonzero(mask & is_preferred if (mask & is_preferred).any() else mask)
-            _, _, terminated, truncated, info = self.step(int(arms[rng.integers(len(arms))]))
-            if terminated or truncated:
-                break
-
-    def _check_synchronized(self, round_index: int) -> bool:
-        """Return whether the base environment is at `round_index` and never lost sync."""
-        if Change.STEPS not in self._changes and self.stream and self.table.stream is self.stream:
+    def _check_synchronized(self) -> bool:
+        """Return whether the base environment is at this wrapper's round, and always was."""
+        if Change.STEPS not in self._changes and self.source and self.table.source is self.source:
             self._snapshot = self.table.get_snapshot()
-            if self._snapshot.round_index == round_index:
+            if self._snapshot.round_index == self._round_count:
                 return True
         self._changes.add(Change.STEPS)
         return False
 
-    def _compare_feedback(self, action: int, reward: float) -> None:
-        arm, table_reward = self._snapshot.last_action, self._snapshot.last_reward
-        assert arm is not None
-        self.table_actions.append(arm)
-        self._action_pairs.add((action, arm))
-        if reward != table_reward:
-            self._changes.add(Change.REWARDS)
-        if self._returned_rewards.setdefault((arm, table_reward), reward) != reward:
-            self._changes.add(Change.REWARD_SOURCE)  # such as a delayed reward of another user
-        if not self._table_mask[arm]:
-            self._changes.add(Change.UNMASKING)
+    def _compare_feedback(self, actions: list[int], rewards: list[float]) -> None:
+        slots = zip(actions, rewards, self._snapshot.last_slate, strict=True)
+        for action, reward, (arm, table_reward) in slots:
+            self.table_actions.append(arm)
+            self._action_pairs.add((action, arm))
+            if reward != table_reward:
+                self._changes.add(Change.REWARDS)
+            if self._returned_rewards.setdefault((arm, table_reward), reward) != reward:
+                self._changes.add(Change.REWARD_SOURCE)  # such as a delayed reward of another user
+            if not self._table_mask[arm]:
+                self._changes.add(Change.UNMASKING)
 
     def _compare_observation(self, context: Any, info: dict[str, Any]) -> None:
-        assert self.stream is not None
-        scenario, snapshot = self.stream.scenario, self._snapshot
+        assert self.source is not None
+        scenario, snapshot = self.source.scenario, self._snapshot
         user_id = scenario.dataset.user_ids[snapshot.row] if scenario.expose_user_id else None
-        if not (np.array_equal(context, snapshot.context) and info.get("user_id") == user_id):
+        if not (np.array_equal(context, snapshot.observation) and info.get("user_id") == user_id):
             self._changes.add(Change.OBSERVATIONS)
         mask = self._normalize_mask(info.get("action_mask"))
         self._table_mask = table_mask = self._normalize_mask(self._snapshot.mask)
-        self._has_masks |= not (mask is table_mask is self._full_mask)
+        if not (self._has_masks or mask is table_mask is self._full_mask):
+            self._has_masks = not (mask.all() and table_mask.all())
         packed = None
         if mask.shape == table_mask.shape:  # otherwise the action space differs
             self._was_available |= mask
@@ -184,6 +187,22 @@ class AuditWrapper(gym.Wrapper[Any, Any, Any, Any]):
 
     def _normalize_mask(self, mask: Any) -> NDArray[np.bool_]:
         return self._full_mask if mask is None else np.asarray(mask, bool)
+
+
+class _Prober:
+    """Plays a random available arm, and prefers those in `is_preferred`."""
+
+    def __init__(self, is_preferred: NDArray[np.bool_], rng: np.random.Generator) -> None:
+        self._is_preferred, self._rng = is_preferred, rng
+
+    def act(self, context: Any, mask: Any = None) -> int:
+        is_available = np.ones_like(self._is_preferred) if mask is None else np.asarray(mask, bool)
+        is_eligible = is_available & self._is_preferred
+        arms = np.flatnonzero(is_eligible if is_eligible.any() else is_available)
+        return int(arms[self._rng.integers(len(arms))])
+
+    def observe(self, context: Any, action: int, reward: float) -> None:
+        pass
 
 
 def copy_for_evaluation(env: gym.Env[Any, Any], scenario: Scenario) -> gym.Env[Any, Any]:

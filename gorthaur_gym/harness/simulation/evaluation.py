@@ -1,27 +1,37 @@
-"""The metrics that require the reward table, computed after a run by regenerating its stream."""
+"""The metrics that require the reward table, computed after a run from its source of rounds."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gorthaur_gym.datasets.dataset import Dataset
-from gorthaur_gym.envs.scenario import Scenario
-from gorthaur_gym.envs.stream import Stream
-from gorthaur_gym.harness.simulation.oracle import Oracle
-from gorthaur_gym.harness.simulation.recommendation_metrics import RunRecord
+from gorthaur_gym.envs.protocol import Protocol
+from gorthaur_gym.envs.source import RoundSource
+from gorthaur_gym.harness.simulation.oracle import Oracle, find_top_values
+from gorthaur_gym.harness.simulation.recommendation_metrics import RunRecord, UserTotals
 
-_BLOCK_SIZE = 2**17
-# Maps the table's masks, the first round's index and the round count to the agent's masks.
-type MaskFunction = Callable[[NDArray[Any], int, int], NDArray[np.int8]]
+_BLOCK_SLOTS = 2**17
+# Maps the masks of consecutive rounds, and the indices of those rounds, to narrower masks.
+type MaskFunction = Callable[[NDArray[Any], NDArray[np.intp]], NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class RunEvaluation:
-    """The fields of `Result` that require a table environment."""
+    """The fields of `Result` that require a table environment.
+
+    Attributes:
+        segment_accuracies: The accuracy on each of the dataset's `segments`.
+        mean_rating: The mean rating of the shown items, if every available item has one.
+        ndcg: The mean NDCG of the slates; None without slates.
+        record: What the table showed to whom, or None if that is unknown.
+        user_totals: By metric, each user's sum of its values and each user's count of rounds.
+    """
 
     regret: float = np.nan
     references: dict[str, float] = field(default_factory=dict)
@@ -30,6 +40,18 @@ class RunEvaluation:
     mean_rating: float | None = None
     ndcg: float | None = None
     record: RunRecord | None = field(default=None, repr=False)
+    user_totals: dict[str, UserTotals] = field(default_factory=dict, repr=False)
+
+
+class _BlockValues(NamedTuple):
+    """The expected rewards of consecutive rounds, under the masks that the agent had."""
+
+    played: NDArray[np.float64]  # [round, slot]
+    best: NDArray[np.float64]  # [distinct observation, slot], in descending order
+    observations: Any  # indexes `best` by round
+    uniform_clicks: float
+    arm_totals: NDArray[np.float64]
+    available_arms: NDArray[np.bool_]
 
 
 def has_ratings(dataset: Dataset) -> bool:
@@ -38,78 +60,148 @@ def has_ratings(dataset: Dataset) -> bool:
 
 
 def evaluate_run(
-    scenario: Scenario,
-    seed: int,
+    source: RoundSource,
     actions: NDArray[Any],
     rewards: NDArray[Any],
-    apply_masks: MaskFunction | None = None,
+    mask_functions: Sequence[MaskFunction] = (),
 ) -> RunEvaluation:
-    """Evaluate the `actions` that the environment received and the `rewards` that it returned."""
-    dataset, round_count = scenario.dataset, len(actions)
-    regret = uniform_total = optimal_total = rating_total = 0.0
-    arm_totals, available_arms = np.zeros(dataset.n_arms), np.zeros(dataset.n_arms, bool)
+    """Evaluate the `actions` that the table received and the `rewards` that the agent did.
+
+    Both have a row for each round and a column for each slot.
+    """
+    dataset, protocol = source.scenario.dataset, source.scenario.protocol
+    round_count, slate_size = actions.shape
+    if not protocol.allow_repeats:
+        mask_functions = [_make_repeat_filter(source, actions), *mask_functions]
     all_rows = np.empty(round_count, np.min_scalar_type(dataset.n_rows))
-    arrival_counts, reward_sums = np.zeros(dataset.n_rows), np.zeros(dataset.n_rows)
-    is_rated = has_ratings(dataset)
+    row_totals: dict[str, Any] = defaultdict(float)
+    uniform_total = optimal_total = 0.0
+    arm_totals, available_arms = np.zeros(dataset.n_arms), np.zeros(dataset.n_arms, bool)
+    discounts, slot_weights = 1 / np.log2(np.arange(slate_size) + 2), np.ones(slate_size)
 
-    for world, blocks in groupby(Stream(scenario, seed, _BLOCK_SIZE), lambda block: block.world):
-        oracle = Oracle(world, scenario.expose_user_id)
-        for block in blocks:
-            arms = actions[block.round_slice]
-            if not len(arms):
-                break
-            rows = all_rows[block.round_slice] = block.rows[: len(arms)]
-            groups = oracle.group_indices[rows]
-            if apply_masks is None:  # the rounds of a group share one row of the tables
-                keys, counts = groups, np.bincount(groups)
-                chunks = oracle.iterate_chunks(np.flatnonzero(counts))
-            else:
-                keys, counts = np.arange(len(groups)), np.ones(len(groups), np.intp)
-                chunks = _iterate_round_chunks(oracle, groups, block.start, apply_masks)
-            optimal_values = np.zeros(len(counts))
-            for chunk, values, masks in chunks:
-                optimal_values[chunk] = values.max(axis=1)
-                available_arms |= masks.any(axis=0)
-                arm_totals += np.einsum("g,ga->a", counts[chunk], values)
-                uniform_total += (counts[chunk] * values.sum(axis=1) / masks.sum(axis=1)).sum()
-            optimal_total += (counts * optimal_values).sum()
-            regret += (optimal_values[keys] - oracle.get_expected_rewards(groups, arms)).sum()
-            arrival_counts += np.bincount(rows, minlength=dataset.n_rows)
-            reward_sums += np.bincount(rows, rewards[block.round_slice], minlength=dataset.n_rows)
-            if dataset.ratings is not None and is_rated:
-                rating_total += dataset.ratings[rows, arms].sum()
+    blocks = source.iterate_played_rows(round_count, _BLOCK_SLOTS // slate_size)
+    for world, phase_blocks in groupby(blocks, itemgetter(0)):
+        oracle = Oracle(world, source.scenario.expose_user_id, is_per_row=protocol.reveals_rows)
+        for _, start, rows in phase_blocks:
+            rounds = slice(start, start + len(rows))
+            all_rows[rounds] = rows
+            inputs = protocol, mask_functions, start, rows, actions[rounds]
+            block = _evaluate_block(oracle, *inputs)
+            optimal_clicks = protocol.compute_clicks(block.best)[block.observations]
+            optimal_total += optimal_clicks.sum()
+            uniform_total += block.uniform_clicks
+            arm_totals += block.arm_totals
+            available_arms |= block.available_arms
+            values = {
+                "rounds": None,
+                "clicks": rewards[rounds] @ slot_weights,
+                "regret": np.maximum(optimal_clicks - protocol.compute_clicks(block.played), 0),
+            }
+            if dataset.ratings is not None and has_ratings(dataset):
+                ratings = dataset.ratings[rows.repeat(slate_size), actions[rounds].ravel()]
+                values["mean_rating"] = ratings.reshape(-1, slate_size).mean(axis=1)
+            if slate_size > 1:
+                if not protocol.reveals_rows:  # NDCG uses the row's own rewards
+                    block = _evaluate_block(Oracle(world, is_per_row=True), *inputs)
+                ideal_gains = (block.best @ discounts)[block.observations]
+                values["ndcg"] = block.played @ discounts / np.where(ideal_gains, ideal_gains, 1)
+            for name, weights in values.items():
+                row_totals[name] += np.bincount(rows, weights, dataset.n_rows)
 
-    totals = {"uniform": uniform_total, "best_arm": arm_totals.max(), "ceiling": optimal_total}
-    return RunEvaluation(
-        regret=float(regret),
-        references={name: float(total / round_count) for name, total in totals.items()},
-        **summarize_users(dataset, arrival_counts, reward_sums),
-        mean_rating=float(rating_total / round_count) if is_rated else None,
-        record=RunRecord(dataset, all_rows, actions[:, None], rewards[:, None], available_arms),
-    )
-
-
-def summarize_users(dataset: Dataset, arrival_counts: Any, reward_sums: Any) -> dict[str, Any]:
-    """Return the accuracies by user and by segment, from totals by dataset row."""
-    user_arrival_counts = np.bincount(dataset.user_indices, arrival_counts)
+    best_slate = np.sort(arm_totals)[::-1][:slate_size]
+    totals = {
+        "uniform": uniform_total,
+        **({} if protocol.is_cascade else {"best_arm": protocol.compute_clicks(best_slate)}),
+        "ceiling": optimal_total,
+    }
+    arrival_counts, reward_sums = row_totals.pop("rounds"), row_totals.pop("clicks") / slate_size
+    user_round_counts = np.bincount(dataset.user_indices, arrival_counts)
+    has_arrived = user_round_counts > 0
     user_reward_sums = np.bincount(dataset.user_indices, reward_sums)
-    has_arrived = user_arrival_counts > 0
-    return {
-        "user_accuracies": user_reward_sums[has_arrived] / user_arrival_counts[has_arrived],
-        "segment_accuracies": {
+    means = {name: float(total.sum() / round_count) for name, total in row_totals.items()}
+    return RunEvaluation(
+        regret=float(row_totals["regret"].sum()),
+        references={name: float(total / actions.size) for name, total in totals.items()},
+        user_accuracies=user_reward_sums[has_arrived] / user_round_counts[has_arrived],
+        segment_accuracies={
             name: float(reward_sums[rows].sum() / arrival_counts[rows].sum())
             for name, rows in dataset.segments.items()
             if arrival_counts[rows].any()
         },
-    }
+        mean_rating=means.get("mean_rating"),
+        ndcg=means.get("ndcg"),
+        record=RunRecord(dataset, all_rows, actions, rewards, available_arms),
+        user_totals={
+            name: (np.bincount(dataset.user_indices, total), user_round_counts)
+            for name, total in row_totals.items()
+        },
+    )
 
 
-def _iterate_round_chunks(
-    oracle: Oracle, groups: NDArray[np.intp], start: int, apply_masks: MaskFunction
-) -> Iterator[tuple[Any, Any, Any]]:
-    """Yield like `Oracle.iterate_chunks`, with one row per round and the agent's mask in it."""
-    offset = 0
-    for chunk, values, table_masks in oracle.iterate_chunks(groups):
-        masks = apply_masks(table_masks, start + offset, len(chunk))
-        yield slice(offset, offset + len(chunk)), values * masks, masks
-        offset += len(chunk)
+def collect_played_rows(source: RoundSource, round_count: int) -> NDArray[np.intp]:
+    """Return the dataset row of each of the first `round_count` rounds."""
+    return np.concatenate([rows for *_, rows in source.iterate_played_rows(round_count, 2**20)])
+
+
+def _make_repeat_filter(source: RoundSource, actions: NDArray[Any]) -> MaskFunction:
+    """Return the function that masks what each round's user was shown in earlier rounds."""
+    from scipy.sparse import csr_array
+
+    dataset, (round_count, slate_size) = source.scenario.dataset, actions.shape
+    users = dataset.user_indices[collect_played_rows(source, round_count)]
+    round_numbers = np.arange(1, round_count + 1, dtype=np.int32).repeat(slate_size)
+    pairs = users.repeat(slate_size), actions.ravel()
+    history = csr_array((round_numbers, pairs), (dataset.n_rows, dataset.n_arms))
+
+    def mask_repeats(masks: NDArray[Any], rounds: NDArray[np.intp]) -> NDArray[Any]:
+        shown_in = history[users[rounds]].toarray()  # counted from 1; 0 means never
+        return masks * ((shown_in == 0) | (shown_in > rounds[:, None]))
+
+    return mask_repeats
+
+
+def _evaluate_block(
+    oracle: Oracle,
+    protocol: Protocol,
+    mask_functions: Sequence[MaskFunction],
+    start: int,
+    rows: NDArray[Any],
+    actions: NDArray[Any],
+) -> _BlockValues:
+    arm_count, slate_size = oracle.world.dataset.n_arms, actions.shape[1]
+    groups = oracle.group_indices[rows]
+    slot_groups = groups if slate_size == 1 else groups.repeat(slate_size)
+    played = oracle.get_expected_rewards(slot_groups, actions.ravel()).reshape(actions.shape)
+    observations: Any = slice(None)
+    if mask_functions:
+        counts = np.ones(len(groups))
+    else:  # the rounds of a group share one mask, so each group is evaluated once
+        counts = np.bincount(groups)
+        observations, groups = (np.cumsum(counts > 0) - 1)[groups], np.flatnonzero(counts)
+        counts = counts[groups].astype(float)
+    best, uniform_clicks, offset = np.empty((len(groups), slate_size)), 0.0, 0
+    arm_totals, available_arms = np.zeros(arm_count), np.zeros(arm_count, bool)
+    for _, values, masks in oracle.iterate_chunks(groups):
+        chunk = slice(offset, offset := offset + len(values))
+        for narrow_masks in mask_functions:
+            masks = narrow_masks(masks, np.arange(start + chunk.start, start + chunk.stop))
+            values = values * masks
+        best[chunk] = find_top_values(values, slate_size)
+        uniform_clicks += counts[chunk] @ _compute_uniform_clicks(protocol, values, masks)
+        arm_totals += counts[chunk] @ values
+        available_arms |= masks.any(axis=0)
+    return _BlockValues(played, best, observations, uniform_clicks, arm_totals, available_arms)
+
+
+def _compute_uniform_clicks(protocol: Protocol, values: Any, masks: Any) -> NDArray[np.float64]:
+    """Return each row's expected click count for a uniformly random slate of its available arms."""
+    arm_counts = masks.sum(axis=1, keepdims=True)
+    if not protocol.is_cascade:
+        means = values.sum(axis=1) / arm_counts[:, 0]
+        return means * protocol.compute_examination_probabilities().sum()
+    # P(no click) is the elementary symmetric polynomial of 1 − p, divided by C(arms, slots).
+    misses, prefix_sums = masks - values, np.ones_like(values)
+    for size in range(1, protocol.slate_size + 1):
+        terms = misses[:, size - 1 :] * prefix_sums[:, : values.shape[1] - size + 1]
+        prefix_sums = terms.cumsum(axis=1) * (size / (arm_counts - size + 1))
+    return 1 - prefix_sums[:, -1]

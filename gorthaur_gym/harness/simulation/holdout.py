@@ -1,4 +1,4 @@
-"""Cold-start evaluation: the selection of held-out users, and an agent's accuracy on them."""
+"""Cold-start evaluation: an agent's accuracy on the users that its run held out."""
 
 import copy
 from contextlib import suppress
@@ -9,56 +9,28 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from gorthaur_gym.core.agent import Agent
-from gorthaur_gym.envs.protocol import Protocol
+from gorthaur_gym.core.agent import Agent, Problem
 from gorthaur_gym.envs.scenario import Scenario
 from gorthaur_gym.envs.table import is_unmodified_table
 from gorthaur_gym.harness.simulation.audit import AuditWrapper, Change, copy_for_evaluation
-from gorthaur_gym.harness.simulation.loops import run_episode
+from gorthaur_gym.harness.simulation.evaluation import collect_played_rows
+from gorthaur_gym.harness.simulation.loops import play_run
+from gorthaur_gym.harness.simulation.recommendation_metrics import UserTotals
 from gorthaur_gym.harness.simulation.result import MetricUnavailableError
 from gorthaur_gym.harness.simulation.trajectory import Feedback
 
 
-def check_holdout_protocol(fraction: float, protocol: Protocol) -> None:
-    if fraction and (protocol.is_interactive or protocol.warm_start_fraction):
-        raise ValueError(
-            "holdout cannot be combined with allow_repeats=False, slate_size, episode_length "
-            "or warm_start_fraction; the last one already evaluates on new users"
-        )
+def measure_new_users(
+    env: gym.Env[Any, Any],
+    agent: Agent,
+    problem: Problem,
+    scenario: Scenario,
+    seed: int,
+    is_compiled: bool,
+) -> UserTotals:
+    """Play each held-out row once with a copy of `agent`, which receives no rewards.
 
-
-def count_held_out_users(fraction: float, user_count: int) -> int:
-    held_out_count = round(fraction * user_count)
-    if not 0 < held_out_count < user_count:
-        raise ValueError(
-            f"holdout={fraction} would hold out {held_out_count} of the {user_count} users"
-        )
-    return held_out_count
-
-
-def select_held_out_rows(
-    scenario: Scenario, fraction: float, rng: np.random.Generator
-) -> NDArray[np.bool_]:
-    """Return a mask of the rows that belong to a random `fraction` of the scenario's users."""
-    users = scenario.dataset.user_indices
-    candidates = np.arange(users.max() + 1)
-    if scenario.omitted_rows is not None:
-        candidates = np.unique(users[~scenario.omitted_rows])
-    held_out_count = count_held_out_users(fraction, len(candidates))
-    if scenario.holdout_candidates is not None:
-        candidates = np.unique(users[scenario.holdout_candidates])
-        if held_out_count > len(candidates):
-            raise ValueError(
-                f"holdout={fraction} needs {held_out_count:,} users, but only "
-                f"{len(candidates):,} were kept out of tuning"
-            )
-    return np.isin(users, candidates[rng.permutation(len(candidates)) < held_out_count])
-
-
-def measure_new_user_accuracy(
-    env: gym.Env[Any, Any], agent: Agent, scenario: Scenario, seed: int, is_compiled: bool
-) -> float:
-    """Return the mean reward of a copy of `agent` on the rows that `scenario` held out.
+    Return each user's sum of the rounds' mean rewards, and each user's count of rounds.
 
     Raises:
         MetricUnavailableError: If the wrappers do not present each of these rows once.
@@ -71,16 +43,21 @@ def measure_new_user_accuracy(
         with suppress(TypeError, copy.Error):  # with a file or a lock, use the original
             env = copy_for_evaluation(env, scenario)
         env = audit = AuditWrapper(env)
+    problem = replace(problem, horizon=scenario.round_count)
     no_feedback = Feedback(0, 1.0, np.random.default_rng(seed))
-    trajectory = run_episode(
-        env, copy.deepcopy(agent), seed, no_feedback, scenario, scenario.round_count, is_compiled
+    trajectory = play_run(
+        env, copy.deepcopy(agent), problem, seed, no_feedback, scenario, is_compiled
     )
-    if audit is not None:
-        if Change.STEPS in audit.find_changes():
-            raise MetricUnavailableError(Change.STEPS.value)
-        if len(trajectory.rewards) < scenario.round_count:
-            raise MetricUnavailableError("the episode ends before the last held-out user")
-    return float(trajectory.rewards.mean())
+    table: Any = env.unwrapped
+    if audit and Change.STEPS in audit.find_changes():
+        raise MetricUnavailableError(Change.STEPS.value)
+    if audit and not table.is_run_complete:
+        raise MetricUnavailableError("the episode ends before the last held-out user")
+    all_users = scenario.dataset.user_indices
+    users = all_users[collect_played_rows(table.source, len(trajectory.rewards))]
+    user_count = all_users.max() + 1
+    reward_sums = np.bincount(users, trajectory.rewards.mean(axis=1), user_count)
+    return reward_sums, np.bincount(users, minlength=user_count).astype(float)
 
 
 def _select_evaluation_rows(scenario: Scenario) -> NDArray[np.intp]:

@@ -1,23 +1,22 @@
-"""The Python loop and the compiled loop. For one seed, both produce the same trajectory."""
+"""The choice between the two loops, and the Python loop. One seed gives both one trajectory."""
 
 from array import array
 from collections import deque
+from itertools import chain, repeat
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from gorthaur_gym.core.agent import Agent, get_label
+from gorthaur_gym.core.agent import Agent, Problem, get_label
 from gorthaur_gym.core.capabilities import get_capabilities
+from gorthaur_gym.core.choices import InvalidArmError, SlateChooser
 from gorthaur_gym.core.default_methods import has_default_methods
-from gorthaur_gym.core.validation import as_arm
 from gorthaur_gym.envs.scenario import Scenario
-from gorthaur_gym.envs.stream import Stream
 from gorthaur_gym.envs.table import TableEnv
-from gorthaur_gym.harness.simulation.session_loops import run_compiled_session, run_python_session
-from gorthaur_gym.harness.simulation.trajectory import Feedback, Trajectory, make_masked_arm_error
+from gorthaur_gym.harness.simulation.trajectory import Feedback, Trajectory, get_slot_rewards
 
-_BLOCK_SIZE = 4096
+_DELIVERY_BLOCK_SIZE = 4096
 
 
 def get_fallback_reason(env: gym.Env[Any, Any], agent: Agent) -> str | None:
@@ -29,119 +28,92 @@ def get_fallback_reason(env: gym.Env[Any, Any], agent: Agent) -> str | None:
     return None
 
 
-def run_episode(
+def play_run(
     env: gym.Env[Any, Any],
     agent: Agent,
+    problem: Problem,
     seed: int,
     feedback: Feedback,
     scenario: Scenario | None,
-    round_count: int,
     is_compiled: bool,
 ) -> Trajectory:
     """Run one of the two loops. A table environment uses `scenario` instead of its default."""
-    if scenario is None:
-        return run_python_loop(env, agent, seed, feedback, round_count)
     table: Any = env.unwrapped
-    table.scenario_override = scenario
+    if scenario:
+        table.scenario_override = scenario
     try:
-        if scenario.protocol.is_interactive:
-            if is_compiled:
-                return run_compiled_session(env, agent, seed, feedback)
-            return run_python_session(env, agent, seed, feedback, scenario)
-        if is_compiled:
-            return run_compiled_loop(env, agent, seed, feedback)
-        return run_python_loop(env, agent, seed, feedback, round_count)
+        if not is_compiled:
+            return run_python_loop(env, agent, problem, seed, feedback)
+        # Imported here, so that importing the package does not load Numba.
+        from gorthaur_gym.harness.simulation.compiled_loop import run_compiled_loop
+
+        env.reset(seed=seed)
+        return run_compiled_loop(table.source, agent, problem, feedback)
     finally:
-        del table.scenario_override
-
-
-def run_compiled_loop(env: Any, agent: Any, seed: int | None, feedback: Feedback) -> Trajectory:
-    # Imported here, so that importing the package does not load Numba.
-    from gorthaur_gym.harness.simulation.compiled_loop import compile_block_runner
-
-    env.reset(seed=seed)
-    scenario, dtype = env.stream.scenario, agent.runtime.context_dtype
-    run_block = compile_block_runner(dtype)
-    user_hashes = scenario.dataset.user_hashes if scenario.expose_user_id else np.empty(0, np.int64)
-    trajectory = Trajectory(
-        *(np.empty(scenario.round_count, dtype) for dtype in (np.int32, np.float64, np.int16))
-    )
-    recent_contexts = np.zeros((feedback.delay + 1, scenario.dataset.n_features), dtype)
-    recent_users = np.zeros(feedback.delay + 1, np.int64)
-    is_learning = not get_capabilities(agent).is_frozen
-    no_masks = np.empty((0, scenario.dataset.n_arms), np.int8)
-    for block in Stream(scenario, env.stream.seed):
-        masks = block.get_masks()
-        failed_round = run_block(
-            agent.runtime.address,
-            block.start,
-            block.get_contexts().astype(dtype, copy=False),
-            user_hashes,
-            no_masks if masks is None else masks,
-            block.reward_uniforms,
-            block.rows,
-            *block.world.reward_table,
-            feedback.sample_deliveries(len(block.rows)) & is_learning,
-            recent_contexts,
-            recent_users,
-            not feedback.is_immediate,
-            *trajectory[:3],
-        )
-        if failed_round >= 0:
-            raise make_masked_arm_error(agent, trajectory.actions[failed_round], failed_round)
-    return trajectory
+        vars(table).pop("scenario_override", None)
 
 
 def run_python_loop(
-    env: gym.Env[Any, Any], agent: Any, seed: int | None, feedback: Feedback, round_count: int
+    env: gym.Env[Any, Any], agent: Any, problem: Problem, seed: int, feedback: Feedback
 ) -> Trajectory:
-    """Call `act`, `step` and `observe` until the episode ends or `round_count` is reached."""
-    actions, rewards, members = array("i"), array("d"), array("h")
-    arm_count = int(env.action_space.n)  # type: ignore[attr-defined]
-    capabilities = get_capabilities(agent)
-    has_members = bool(capabilities.member_names)
+    """Call `act`, `step` and `observe` until the run ends, for at most `problem.horizon` rounds."""
+    slate_size, delay, round_count = problem.slate_size, feedback.delay, problem.horizon or 0
     # With late or missing feedback, a context and an action can match the wrong decision.
-    uses_decisions = capabilities.has_decisions and not feedback.is_immediate
-    delayed_feedback: deque[tuple[Any, int, float, dict[str, Any]]] = deque()
-    deliveries: list[bool] = []
-    no_keywords: dict[str, Any] = {}
-    uses_user_id = capabilities.uses_user_id
+    choose = SlateChooser(agent, problem.n_arms, slate_size, not feedback.is_immediate).choose
+    reports_episodes = problem.episode_length and get_capabilities(agent).can_end_episode
+    actions, rewards, members, examined = array("i"), array("d"), array("h"), array("b")
+    blocks = map(feedback.sample_deliveries, repeat(_DELIVERY_BLOCK_SIZE))
+    deliveries = chain.from_iterable(block.tolist() for block in blocks)
+    pending_feedback: deque[tuple[int, Any, int, float, dict[str, Any]]] = deque()
+    episode_starts = [0]
 
     context, info = env.reset(seed=seed)
-    for round_index in range(round_count):
-        mask = info.get("action_mask")
-        keywords = (
-            {"user_id": info["user_id"]} if uses_user_id and "user_id" in info else no_keywords
-        )
-        if uses_decisions:
-            keywords = keywords | {"decision": agent.decide(context, mask, **keywords)}
-            action = keywords["decision"].action
-        elif keywords:
-            action = agent.act(context, mask, **keywords)
-        else:
-            action = agent.act(context, mask)
-        if type(action) is not int or not 0 <= action < arm_count:
-            try:
-                action = as_arm(action, arm_count)
-            except ValueError as error:
-                raise ValueError(f"{get_label(agent)} in round {round_index}: {error}") from None
-        if mask is not None and not mask[action]:
-            raise make_masked_arm_error(agent, action, round_index)
-        context_copy = np.array(context)  # a user's environment may overwrite its observation
-        context, reward, terminated, truncated, info = env.step(action)
-        if info.get("masked_action"):
-            raise make_masked_arm_error(agent, action, round_index)
-        actions.append(action)
-        rewards.append(float(reward))
-        members.append(agent.last_member if has_members else -1)
+    source = getattr(env.unwrapped, "source", None)
+    for round_index, is_delivered in zip(range(round_count), deliveries, strict=False):
+        try:
+            slate = choose(context, info.get("action_mask"), info.get("user_id"))
+            shown_context = np.array(context)  # an environment may overwrite its observation
+            action = slate[0][0] if slate_size == 1 else np.array([slot[0] for slot in slate])
+            context, reward, terminated, truncated, info = env.step(action)
+            if info.get("masked_action"):
+                raise InvalidArmError(f"{get_label(agent)} played the masked arm {action}")
+        except InvalidArmError as error:
+            raise InvalidArmError(f"{error} in round {round_index}") from None
 
-        delayed_feedback.append((context_copy, action, rewards[-1], keywords))
-        deliveries = deliveries or feedback.sample_deliveries(_BLOCK_SIZE).tolist()[::-1]
-        is_delivered = deliveries.pop()
-        if len(delayed_feedback) > feedback.delay:
-            due_context, due_action, due_reward, due_keywords = delayed_feedback.popleft()
+        for slot_index, (arm, member, keywords) in enumerate(slate):
+            if slate_size == 1:
+                slot_reward, is_examined = float(reward), True
+            else:
+                if slot_index == 0:
+                    slot_rewards = get_slot_rewards(float(reward), info)
+                slot_reward = slot_rewards[slot_index]
+                is_examined = bool(info["examined"][slot_index])
+                shown_context = shown_context.copy()  # an agent may modify its argument
+            actions.append(arm)
+            rewards.append(slot_reward)
+            members.append(member)
+            examined.append(is_examined)
+            if is_examined:
+                due_round = round_index + delay
+                pending_feedback.append((due_round, shown_context, arm, slot_reward, keywords))
+        while pending_feedback and pending_feedback[0][0] == round_index:
+            _, due_context, arm, slot_reward, keywords = pending_feedback.popleft()
             if is_delivered:
-                agent.observe(due_context, due_action, due_reward, **due_keywords)
+                agent.observe(due_context, arm, slot_reward, **keywords)
+
         if terminated or truncated:
-            break
-    return Trajectory(np.asarray(actions), np.asarray(rewards), np.asarray(members))
+            if reports_episodes:
+                agent.end_episode(bool(terminated))
+            if not problem.episode_length or info.get("run_complete"):
+                break
+            if round_index + 1 < round_count:
+                context, info = env.reset()
+                if getattr(env.unwrapped, "source", None) is not source:
+                    break  # a wrapper ended the last user's episode, so a new run has begun
+                episode_starts.append(round_index + 1)
+
+    columns = actions, rewards, members, np.frombuffer(examined, bool)
+    slots = [np.asarray(column).reshape(-1, slate_size) for column in columns]
+    starts_episode = np.zeros(len(slots[0]), bool)
+    starts_episode[episode_starts] = True
+    return Trajectory._make([*slots, starts_episode])

@@ -1,85 +1,69 @@
 """The metrics of a run in a modified environment: computed where valid, otherwise omitted."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gorthaur_gym.datasets.dataset import Dataset
 from gorthaur_gym.envs.scenario import Scenario
+from gorthaur_gym.envs.source import RoundSource
 from gorthaur_gym.harness.simulation.audit import AuditWrapper, Change
 from gorthaur_gym.harness.simulation.evaluation import RunEvaluation, evaluate_run, has_ratings
-from gorthaur_gym.harness.simulation.recommendation_metrics import RECORD_METRICS
-
-_REFERENCE_METRICS = ("regret", "uniform", "best_arm", "ceiling")
-UNAUDITED_REASON = "a wrapper or subclass may change the rounds of an interactive protocol"
+from gorthaur_gym.harness.simulation.metric_table import REFERENCE_LINES, list_metric_names
+from gorthaur_gym.harness.simulation.trajectory import Trajectory
 
 
-def evaluate_audited_run(
-    audit: AuditWrapper, scenario: Scenario, rewards: NDArray[Any]
+def evaluate_valid_metrics(
+    scenario: Scenario, source: RoundSource, audit: AuditWrapper | None, trajectory: Trajectory
 ) -> tuple[RunEvaluation, dict[str, str]]:
-    """Return the metrics that remain valid, and the reason for each omitted metric."""
-    changes = audit.find_changes()
+    """Return the metrics that are valid, and the reason for each omitted metric."""
+    changes = audit.find_changes() if audit else set()
     omitted: dict[str, str] = {}
+    if scenario.protocol.is_cascade:
+        omitted["best_arm"] = "the best fixed slate under a cascade is intractable"
     for change in Change:  # in order of precedence
         if change in changes:
             for metric in _list_invalid_metrics(change, scenario):
                 omitted.setdefault(metric, change.value)
-    if Change.STEPS in changes or audit.stream is None:
+    if Change.STEPS in changes:
         return RunEvaluation(), omitted
+    actions, rewards = trajectory.actions, trajectory.rewards
     evaluation = evaluate_run(
-        audit.stream.scenario,
-        audit.stream.seed,
-        np.asarray(audit.table_actions),
+        source,
+        np.reshape(audit.table_actions, actions.shape) if audit else actions,
         rewards,
-        audit.apply_masks if audit.has_added_masks else None,
+        [audit.apply_masks] if audit and audit.has_added_masks else [],
     )
-    defaults = RunEvaluation()
-    if "regret" in omitted:
-        references = {
-            key: value for key, value in evaluation.references.items() if key not in omitted
-        }
-        evaluation = replace(evaluation, regret=defaults.regret, references=references)
+    defaults = vars(RunEvaluation())
+    invalid_fields = omitted.keys() & defaults.keys()
     if "user_accuracy_median" in omitted:
-        evaluation = replace(
-            evaluation, user_accuracies=defaults.user_accuracies, segment_accuracies={}
-        )
-    if "mean_rating" in omitted:
-        evaluation = replace(evaluation, mean_rating=None)
-    return evaluation, omitted
-
-
-def list_unaudited_omissions(scenario: Scenario) -> dict[str, str]:
-    """Return the omitted metrics of an interactive protocol in a modified environment."""
-    metrics = _list_invalid_metrics(Change.STEPS, scenario)
-    if scenario.protocol.slate_size > 1:
-        has_categories = scenario.dataset.arm_categories is not None
-        metrics += ["ndcg", "intra_list_diversity"] if has_categories else ["ndcg"]
-    return dict.fromkeys(metrics, UNAUDITED_REASON)
+        invalid_fields |= {"user_accuracies", "segment_accuracies"}
+    values = {name: defaults[name] for name in invalid_fields}
+    for name in ("references", "user_totals"):
+        entries = getattr(evaluation, name).items()
+        values[name] = {key: value for key, value in entries if key not in omitted}
+    return replace(evaluation, **values), omitted
 
 
 def _list_invalid_metrics(change: Change, scenario: Scenario) -> list[str]:
-    rating_metrics = ["mean_rating"] if has_ratings(scenario.dataset) else []
+    dataset, has_slates = scenario.dataset, scenario.protocol.slate_size > 1
+    table_metrics = [*list_metric_names("reward_table"), *REFERENCE_LINES]
+    table_metrics += list_metric_names("slates") * has_slates
+    rating_metrics = list_metric_names("ratings") * has_ratings(dataset)
+    user_metrics = list_metric_names("user_rewards")
+    user_metrics += [f"{name}_accuracy" for name in dataset.segments]
     match change:
         case Change.STEPS:
-            drift_metrics = ["rounds_to_recover", "recovered"] if scenario.marks else []
-            user_metrics = [*_list_user_metrics(scenario.dataset), *RECORD_METRICS]
-            return [*_REFERENCE_METRICS, *user_metrics, *rating_metrics, *drift_metrics]
-        case Change.REWARD_SOURCE:
+            has_categories = has_slates and dataset.arm_categories is not None
             return [
-                *_REFERENCE_METRICS,
-                *_list_user_metrics(scenario.dataset),
-                "first_time_accuracy",
+                *(*table_metrics, *user_metrics, *list_metric_names("record"), *rating_metrics),
+                *list_metric_names("record", "slates") * has_categories,
+                *list_metric_names("change_points") * bool(scenario.marks),
             ]
+        case Change.REWARD_SOURCE:
+            return [*table_metrics, *user_metrics, "first_time_accuracy"]
         case Change.UNMASKING:
-            return [*_REFERENCE_METRICS, *rating_metrics]
+            return table_metrics + rating_metrics
         case Change.OBSERVATIONS:
             return ["regret", "ceiling"]  # only these depend on the observations
         case _:
-            return [*_REFERENCE_METRICS]
-
-
-def _list_user_metrics(dataset: Dataset) -> list[str]:
-    segment_metrics = [f"{name}_accuracy" for name in dataset.segments]
-    return ["user_accuracy_p10", "user_accuracy_median", *segment_metrics]
+            return table_metrics

@@ -74,6 +74,13 @@ class Oracle:
         return csr_array((row_weights, (groups, np.arange(len(groups))))) @ self.world.rewards
 
 
+def find_top_values(values: NDArray[Any], count: int) -> NDArray[Any]:
+    """Return the `count` largest values of each row, in descending order."""
+    if count == 1:
+        return values.max(axis=1, keepdims=True)
+    return np.sort(values, axis=1)[:, : -count - 1 : -1]
+
+
 def _hash_observations(world: World, expose_user_id: bool) -> NDArray[np.uint64]:
     row_hashes, masks = _hash_rows(world.contexts, seed=0), world.offered
     if isinstance(masks, ReleaseMask):

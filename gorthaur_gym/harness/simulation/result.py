@@ -14,7 +14,6 @@ from gorthaur_gym.harness.simulation.metric_table import METRICS, REQUIREMENTS
 from gorthaur_gym.harness.simulation.phases import compute_phase_metrics
 from gorthaur_gym.harness.simulation.recommendation_metrics import (
     RECOMMENDATION_METRICS,
-    UserTotals,
     compute_hits_by_round,
     count_values,
 )
@@ -87,7 +86,6 @@ class Result(RunEvaluation):
     target_status: str | None = None
     custom_metrics: dict[str, float | None] = field(default_factory=dict)
     metric_definitions: dict[str, Metric] = field(default_factory=dict)
-    user_totals: dict[str, UserTotals] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     omitted_metrics: dict[str, str] = field(default_factory=dict)
 

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gorthaur_gym.core.agent import Agent, check_is_agent, get_label, resolve_horizon
+from gorthaur_gym.core.agent import Agent, Problem, check_is_agent, get_label, resolve_horizon
 from gorthaur_gym.core.capabilities import get_capabilities
 from gorthaur_gym.core.ownership import release_agent
 from gorthaur_gym.core.registry import make_agent, make_env
@@ -24,23 +24,18 @@ from gorthaur_gym.harness.simulation.custom_metrics import (
     compute_custom_metrics,
     validate_metrics,
 )
-from gorthaur_gym.harness.simulation.evaluation import RunEvaluation, evaluate_run
-from gorthaur_gym.harness.simulation.holdout import (
-    check_holdout_protocol,
-    measure_new_user_accuracy,
-    select_held_out_rows,
-)
+from gorthaur_gym.harness.simulation.evaluation import RunEvaluation
+from gorthaur_gym.harness.simulation.holdout import measure_new_users
 from gorthaur_gym.harness.simulation.locks import lock_objects
-from gorthaur_gym.harness.simulation.loops import get_fallback_reason, run_episode
+from gorthaur_gym.harness.simulation.loops import get_fallback_reason, play_run
 from gorthaur_gym.harness.simulation.mask_recorder import MaskRecorder
-from gorthaur_gym.harness.simulation.omissions import evaluate_audited_run, list_unaudited_omissions
+from gorthaur_gym.harness.simulation.omissions import evaluate_valid_metrics
 from gorthaur_gym.harness.simulation.result import (
     LEAVING_NOTE,
     TRAINED_NOTE,
     MetricUnavailableError,
     Result,
 )
-from gorthaur_gym.harness.simulation.session_evaluation import evaluate_session
 from gorthaur_gym.harness.simulation.targets import compute_target_status
 from gorthaur_gym.harness.simulation.trajectory import Feedback, Trajectory
 
@@ -77,6 +72,13 @@ def run(
         engine: "step" forces the Python loop, and "compiled" requires the compiled one.
         metrics: Functions from the `Result` to a number, by their key in `Result.summary()`.
 
+    Returns:
+        The trajectory and the metrics.
+
+    Raises:
+        ValueError: If an option is invalid, a trained agent does not fit the environment, or the
+            agent plays an unavailable arm or has too few arms left for a slate.
+
     >>> run("Control-v0", "linucb", horizon=1000).accuracy > 0.95
     True
     """
@@ -102,6 +104,7 @@ def run(
         scenario = _build_scenario(given_env, dataset, round_count, holdout, holdout_rng)
         round_count = scenario.horizon if scenario else round_count
         problem = replace(build_problem(env, training_problems), horizon=round_count)
+        feedback.check_slate_size(problem.slate_size)
         if engine == "compiled" and (reason := get_fallback_reason(env, agent)):
             raise ValueError(f"the compiled loop cannot be used: {reason}")
 
@@ -111,29 +114,31 @@ def run(
         capabilities = get_capabilities(agent)
         is_compiled = engine != "step" and not get_fallback_reason(env, agent)
         is_unmodified = is_unmodified_table(env)
-        is_audited = scenario and not scenario.protocol.is_interactive and not is_unmodified
-        audit = AuditWrapper(env) if is_audited else None
+        audit = AuditWrapper(env) if scenario and not is_unmodified else None
         recorder = None if is_unmodified else MaskRecorder(audit or env, problem.n_arms)
-        trajectory = run_episode(
-            recorder or env, agent, seed, feedback, scenario, round_count, is_compiled
+        trajectory = play_run(
+            recorder or env, agent, problem, seed, feedback, scenario, is_compiled
         )
         evaluation, omitted_metrics, played_scenario = _evaluate_trajectory(
-            env, audit, scenario, trajectory, seed
+            env, audit, scenario, problem, trajectory, seed
         )
 
         new_user_accuracy = None
         if scenario and holdout:
             try:
                 _check_holdout(bool(training_problems), scenario, played_scenario, trajectory)
-                new_user_accuracy = measure_new_user_accuracy(
-                    env, agent, scenario, seed, is_compiled
-                )
+                totals = measure_new_users(env, agent, problem, scenario, seed, is_compiled)
+                evaluation.user_totals["new_user_accuracy"] = totals
+                new_user_accuracy = float(totals[0].sum() / totals[1].sum())
             except MetricUnavailableError as error:
                 omitted_metrics["new_user_accuracy"] = str(error)
 
-    arrays = _build_arrays(trajectory, scenario.protocol.slate_size if scenario else 1)
+    arrays = _build_arrays(trajectory, problem)
     marks = played_scenario.marks if played_scenario else []
     mask_source: Any = recorder or evaluation.record
+    for mask in (getattr(each, "available_arms", None) for each in (recorder, evaluation.record)):
+        if mask is not None:  # a retired arm is one that no policy of this agent can play
+            mask[list(getattr(agent, "retired_arms", ()))] = False
     result = Result(
         **vars(evaluation),
         **arrays,
@@ -145,6 +150,9 @@ def run(
         n_arms=problem.n_arms,
         available_arms=mask_source.available_arms,
         primary_metric=getattr(env.unwrapped, "primary_metric", "accuracy"),
+        max_episode_length=min(problem.episode_length or 0, round_count)
+        if scenario and scenario.protocol.fatigue
+        else None,
         member_names=capabilities.member_names,
         marks=[mark for mark in marks if mark < len(arrays["actions"])],
         new_user_accuracy=new_user_accuracy,
@@ -177,16 +185,10 @@ def _build_scenario(
     table = env.unwrapped
     if isinstance(table, TableEnv):
         protocol = table.scenario.protocol.limit_episode_length(get_step_limit(env))
-        check_holdout_protocol(holdout, protocol)
-        scenario = table.scenario
-        excluded_rows = select_held_out_rows(scenario, holdout, rng) if holdout else None
-        return replace(
-            scenario,
-            dataset=dataset,
-            horizon=horizon,
-            excluded_rows=excluded_rows,
-            protocol=protocol,
-        )
+        scenario = replace(table.scenario, dataset=dataset, horizon=horizon, protocol=protocol)
+        if holdout:  # the horizon is capped again, at the rows that remain
+            return scenario.hold_out_users(holdout, rng)
+        return scenario
     if holdout:
         raise ValueError("holdout needs a table environment, which identifies its users")
     return None
@@ -196,45 +198,31 @@ def _evaluate_trajectory(
     env: Any,
     audit: AuditWrapper | None,
     scenario: Scenario | None,
+    problem: Problem,
     trajectory: Trajectory,
     seed: int,
 ) -> tuple[RunEvaluation, dict[str, str], Scenario | None]:
     """Return the metrics, the omitted ones, and the scenario that the agent's rounds followed."""
     if scenario is None:
         return RunEvaluation(), {}, None
-    if scenario.protocol.is_interactive:
-        if not is_unmodified_table(env):
-            return RunEvaluation(), list_unaudited_omissions(scenario), None
-        shape = -1, scenario.protocol.slate_size
-        actions, rewards = trajectory.actions.reshape(shape), trajectory.rewards.reshape(shape)
-        rows = env.unwrapped.session.state.rows[: len(actions)].copy()
-        return *evaluate_session(scenario, rows, actions, rewards), scenario
-    if audit is None:
-        stream_seed = env.unwrapped.stream.seed
-        return (
-            evaluate_run(scenario, stream_seed, trajectory.actions, trajectory.rewards),
-            {},
-            scenario,
-        )
-    audit.probe_untested_arms(seed)
-    stream = None if Change.STEPS in audit.find_changes() else audit.stream
-    return *evaluate_audited_run(
-        audit, scenario, trajectory.rewards
-    ), stream.scenario if stream else None
+    if audit:
+        audit.probe_untested_arms(problem, seed)
+    source = audit.source if audit else env.unwrapped.source
+    evaluation, omitted_metrics = evaluate_valid_metrics(scenario, source, audit, trajectory)
+    return evaluation, omitted_metrics, source.scenario if evaluation.record else None
 
 
-def _build_arrays(trajectory: Trajectory, slate_size: int) -> dict[str, Any]:
+def _build_arrays(trajectory: Trajectory, problem: Problem) -> dict[str, Any]:
     """Return the fields of `Result` that have a row per round or episode."""
-    arrays: dict[str, Any] = {
-        "actions": trajectory.actions,
-        "rewards": trajectory.rewards,
-        "member_by_round": trajectory.members,
-    }
-    if slate_size > 1:
-        arrays |= {"slot_rewards": trajectory.rewards, "examined": trajectory.examined}
-        arrays = {name: array.reshape(-1, slate_size) for name, array in arrays.items()}
-        arrays["rewards"] = arrays["rewards"].sum(axis=1)
-    return arrays | {"episode_starts": trajectory.episode_starts}
+    actions, rewards, members, examined, starts_episode = trajectory
+    arrays: dict[str, Any] = {"actions": actions, "rewards": rewards, "member_by_round": members}
+    if problem.slate_size == 1:
+        arrays = {name: array.ravel() for name, array in arrays.items()}
+    else:
+        arrays |= {"rewards": rewards.sum(axis=1), "slot_rewards": rewards, "examined": examined}
+    if problem.episode_length:
+        arrays["episode_starts"] = np.flatnonzero(starts_episode)
+    return arrays
 
 
 def _list_notes(scenario: Scenario | None, is_trained: bool) -> tuple[str, ...]:

@@ -11,7 +11,6 @@ from gorthaur_gym.envs.scenario import Scenario
 from gorthaur_gym.harness.simulation.audit import AuditWrapper, Change
 from gorthaur_gym.harness.simulation.custom_metrics import TARGET_METRICS
 from gorthaur_gym.harness.simulation.metric_table import METRICS
-from gorthaur_gym.harness.simulation.omissions import UNAUDITED_REASON
 from gorthaur_gym.harness.simulation.result import MetricUnavailableError, Result
 
 _TOLERANCE = 0.01
@@ -32,8 +31,6 @@ def compute_target_status(
     changes = audit.find_changes() if audit else set()
     if Change.ACTIONS in changes:
         raise MetricUnavailableError(Change.ACTIONS.value)
-    if scenario and scenario.protocol.is_interactive and result.record is None:
-        raise MetricUnavailableError(UNAUDITED_REASON)
     statuses = [_check_metric_target(result, name, scenario) for name in result.metric_targets]
     if result.diversity_target is not None:
         statuses.append(_check_diversity_target(result, result.diversity_target, scenario, audit))
@@ -56,7 +53,8 @@ def _check_diversity_target(
         raise MetricUnavailableError(
             "the target was not met, and a wrapper or subclass determines whether it was feasible"
         )
-    is_bounded = scenario and not scenario.protocol.is_interactive
+    # With repeats, the available arms do not depend on the actions, so the bound is exact.
+    is_bounded = scenario and scenario.protocol.allow_repeats and not scenario.protocol.fatigue
     if scenario and is_bounded and not _is_diversity_feasible(result, scenario, target):
         _logger.warning(f"{message} is impossible with the available arms")
         return "impossible"
@@ -67,7 +65,8 @@ def _check_diversity_target(
 def _is_diversity_feasible(result: Result, scenario: Scenario, target: float) -> bool:
     from gorthaur_gym.harness.simulation.ceiling import compute_accuracy_bound
 
-    return not np.isnan(compute_accuracy_bound(scenario, target, len(result.actions)))
+    bound = compute_accuracy_bound(scenario, target, len(result.actions), result._counted_arms)
+    return not np.isnan(bound)
 
 
 def _check_metric_target(result: Result, name: str, scenario: Scenario | None) -> str:

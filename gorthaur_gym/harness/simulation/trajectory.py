@@ -1,25 +1,31 @@
-"""The inputs and outputs that all loops share."""
+"""The inputs and outputs that both loops share."""
 
+import math
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gorthaur_gym.core.agent import Agent, get_label
 from gorthaur_gym.core.fields import IntegerRange, Probability, validate_fields
 
 MAX_DELAY = 50_000  # below the built-in agents' limit on pending decisions
 
 
 class Trajectory(NamedTuple):
-    """The outcome of each slot, in order. Without slates, a round has one slot."""
+    """The outcome of a run, with a row for each round and, but for the last, a column per slot."""
 
     actions: NDArray[np.int32]
     rewards: NDArray[np.float64]
     members: NDArray[np.int16]  # -1 where no member chose
-    examined: NDArray[np.bool_] | None = None  # None without an interactive protocol
-    episode_starts: NDArray[np.intp] | None = None  # the first round of each user's episode
+    examined: NDArray[np.bool_]
+    starts_episode: NDArray[np.bool_]  # meaningful only with an `episode_length`
+
+    @classmethod
+    def allocate(cls, round_count: int, slate_size: int) -> Self:
+        dtypes = np.int32, np.float64, np.int16, np.bool_
+        columns: Any = [np.empty((round_count, slate_size), dtype) for dtype in dtypes]
+        return cls._make([*columns, np.zeros(round_count, bool)])
 
 
 @dataclass
@@ -38,9 +44,25 @@ class Feedback:
     def is_immediate(self) -> bool:
         return not (self.delay or self.drop)
 
+    def check_slate_size(self, slate_size: int) -> None:
+        if self.delay * slate_size > MAX_DELAY:
+            raise ValueError(
+                f"delay={self.delay} with slate_size={slate_size} exceeds the limit of "
+                f"{MAX_DELAY:,} pending decisions"
+            )
+
     def sample_deliveries(self, count: int) -> NDArray[np.bool_]:
         return self.rng.random(count) >= self.drop if self.drop else np.ones(count, bool)
 
 
-def make_masked_arm_error(agent: Agent, action: Any, round_index: int) -> ValueError:
-    return ValueError(f"{get_label(agent)} played the masked arm {action} in round {round_index}")
+def get_slot_rewards(reward: float, info: dict[str, Any]) -> list[float]:
+    """Return the rewards of a slate's slots, which sum to the `reward` of its step.
+
+    Gymnasium's reward wrappers do not update `info`, so their change is spread over the clicked
+    slots, or without a click over the examined ones.
+    """
+    slot_rewards = np.asarray(info["slot_rewards"], float)
+    if not math.isclose(reward, click_count := slot_rewards.sum()):
+        shares = slot_rewards if click_count else info["examined"]
+        slot_rewards = reward * shares / shares.sum()
+    return slot_rewards.tolist()

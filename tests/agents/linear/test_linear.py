@@ -115,7 +115,7 @@ def test_linucb_scores_match_batch_fit_after_million_updates(shape):
     table = env.unwrapped
     reference.reset(gg.Problem.of(env))
     rows = np.concatenate(
-        [block.rows for block in type(table.stream)(table.scenario, table.stream.seed)]
+        [block.rows for block in type(table.source)(table.scenario, table.source.seed)]
     )
     x = np.array([reference.build_features(context) for context in table.dataset.contexts])
     pull_counts, reward_sums = np.zeros((2, shape["n_arms"], len(x)))

@@ -14,7 +14,7 @@ import gorthaur_gym as gg
 from gorthaur_agents import Pretrained
 from gorthaur_gym.envs.table import TableEnv
 from gorthaur_gym.harness.results.rows import make_result_row
-from gorthaur_gym.harness.simulation import recommendation_metrics, session_evaluation
+from gorthaur_gym.harness.simulation import evaluation, recommendation_metrics
 
 CATEGORIES = np.array([[1, 0, 0], [1, 0, 0], [1, 1, 0], [0, 0, 1], [0, 0, 0], [0, 0, 0]])
 PROBABILITIES = np.random.default_rng(0).random((5, 6)).round(1)
@@ -119,7 +119,7 @@ def compute_clicks(values, click_model):
 @pytest.mark.parametrize("click_model", ["independent", "position", "cascade"])
 @pytest.mark.parametrize("allow_repeats", [True, False])
 def test_slate_metrics_match_enumeration(monkeypatch, click_model, allow_repeats):
-    monkeypatch.setattr(session_evaluation, "_BLOCK_SLOTS", 12)
+    monkeypatch.setattr(evaluation, "_BLOCK_SLOTS", 12)
     agent, offered = RecordingAgent(), 1 - np.eye(5, 6) * [1, 1, 0, 0, 0, 0]
     options = {"click_model": click_model, "allow_repeats": allow_repeats, "reward_noise": 0.1}
     result = gg.run(make_env(20, offered=offered, slate_size=3, **options), agent)
@@ -193,15 +193,12 @@ def test_regret_follows_drift_phases():
     assert result.regret == pytest.approx(sum(regrets))
 
 
-def test_interactive_run_omits_table_metrics_under_active_wrapper_only():
+def test_wrapper_that_changes_no_round_keeps_every_metric():
     options = {"slate_size": 2, "episode_length": 4, "offered": np.tile([1, 1, 1, 1, 1, 0], (5, 1))}
     envs = [wrapper(make_env(**options)) for wrapper in (gym.Wrapper, PassThrough)]
     expected, result = (gg.run(env, RecordingAgent()) for env in envs)
     assert not expected.omitted_metrics
-    assert {"regret", "ndcg", "repeat_rate", "intra_list_diversity"} < set(result.omitted_metrics)
-    summary = result.summary()
-    for name, value in list(expected.summary().items())[:-1]:
-        assert summary.get(name) == (None if name in result.omitted_metrics else value), name
+    assert result.summary() == expected.summary()
 
 
 def test_time_limit_keeps_record_of_truncated_episodes():
@@ -222,12 +219,6 @@ def test_trained_agent_gets_note_under_cold_start():
     env, agent = make_env(warm_start_fraction=0.6), gg.make_agent("random")
     assert not gg.run(env, agent).notes
     assert "trained before" in gg.run(env, Pretrained(agent)).summary()["notes"]
-
-
-@pytest.mark.parametrize("option", [{"slate_size": 2}, {"allow_repeats": False}])
-def test_ceiling_rejects_interactive_protocol(option):
-    with pytest.raises(ValueError, match=next(iter(option))):
-        gg.ceiling(make_env(**option))
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def test_run_delays_and_drops_feedback():
 def test_run_rejects_masked_or_invalid_action():
     with pytest.raises(ValueError, match="masked arm 0 in round 0"):
         gg.run(make_env([[1]], [[0, 1]], offered=[[0, 1]]), make_constant_agent(0))
-    with pytest.raises(ValueError, match=r"round 0: action must be .* not -1"):
+    with pytest.raises(ValueError, match=r"action must be .* not -1\) in round 0"):
         gg.run(make_small_env(), make_constant_agent(-1))
 
 
@@ -92,7 +92,11 @@ def test_ceiling_respects_diversity_constraint():
     # With two arms, diversity is twice the lower pull frequency.
     env = make_env([[1]], [[0.9, 0.1]])
     assert gg.ceiling(env, 0.5) == pytest.approx(0.75 * 0.9 + 0.25 * 0.1, abs=1e-3)
-    assert np.isnan(gg.ceiling(make_env([[1]], [[1, 1, 1]], offered=[[1, 1, 0]]), 0.6))
+    # An arm that is never available does not count, but one that is rarely available does.
+    env = make_env([[1]], [[0.9, 0.1, 1]], offered=[[1, 1, 0]])
+    assert gg.ceiling(env, 0.5) == pytest.approx(0.75 * 0.9 + 0.25 * 0.1, abs=1e-3)
+    env = make_env([[1]] * 10, [[1, 1]] * 10, offered=[[1, 0]] * 9 + [[1, 1]])
+    assert np.isnan(gg.ceiling(env, 0.3))
 
 
 @pytest.mark.real_data

@@ -247,7 +247,8 @@ def test_run_wrapper_may_replace_seed_and_drop_options():
 def test_run_unmet_target_under_added_masks_has_no_status():
     class FirstArmOnly(RandomMasks):
         def add_mask(self, info):
-            return {"action_mask": np.array([1, 0, 0, 0], np.int8)}
+            self.masks.append([1, not self.masks, 0, 0])  # after the first round
+            return {"action_mask": np.array(self.masks[-1], np.int8)}
 
     result = gg.run(FirstArmOnly(make_context_free_env()), GorthaurTarget(0.9))
     assert_omitted(result, {"target_status"})

@@ -89,7 +89,7 @@ def test_agent_observes_warm_start_and_examined_slots_only():
     gg.run(env, agent := RecordingAgent())
     warm_start, online = agent.feedback[:160], agent.feedback[160:]
     warm_rows = {decode_row(context) for context, _, _ in warm_start}
-    rows = env.session.state.rows
+    rows = env.source.state.rows
     assert len(warm_rows) == 20
     assert warm_rows.isdisjoint(rows)
     rewards = env.dataset.rewards
