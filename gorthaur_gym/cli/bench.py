@@ -1,7 +1,6 @@
 """`gorthaur bench`."""
 
 import logging
-import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -67,7 +66,7 @@ def run_benchmark(
         int | None, typer.Option(help="First tune each agent on each environment, with N trials.")
     ] = None,
     tuning_metric: Annotated[
-        str | None, typer.Option(help="Metric to tune for. Default: accuracy.")
+        str | None, typer.Option(help="Metric to tune for. Default: the primary metric.")
     ] = None,
     tuning_runs: Annotated[int | None, typer.Option(help="Runs per trial. Default: 1.")] = None,
     tuning_seed: Annotated[int | None, typer.Option(help="Seed of tuning. Default: 0.")] = None,
@@ -120,7 +119,7 @@ def run_benchmark(
     ]
 
     results = run_grid_interruptibly(**arguments)
-    metric = arguments.get("tuning_metric", "accuracy")
+    metric = arguments.get("tuning_metric")
     if arguments.get("tuning_trials"):
         _print_tuning(results, metric)
     _print_results(results, arguments["out"])
@@ -162,17 +161,7 @@ def _read_grid_file(grid: Path | None) -> dict[str, Any]:
     return read_grid(grid)
 
 
-def _list_omissions(results: Results) -> list[str]:
-    """Return each distinct reason for an omitted metric, as "metric[, metric]: reason"."""
-    metrics_by_reason: dict[str, dict[str, None]] = {}
-    for text in results.runs["omitted_metrics"].dropna().unique():
-        for omission in re.split(r"; (?=\w+(?:, \w+)*: )", text):
-            metrics, _, reason = omission.partition(": ")
-            metrics_by_reason.setdefault(reason, {}).update(dict.fromkeys(metrics.split(", ")))
-    return [f"{', '.join(metrics)}: {reason}" for reason, metrics in metrics_by_reason.items()]
-
-
-def _write_tables(directory: Path, metric: str) -> None:
+def _write_tables(directory: Path, metric: str | None) -> None:
     from gorthaur_gym.harness.paper_tables import write_paper_tables
     from gorthaur_gym.harness.results.tables import load_results
 
@@ -181,18 +170,22 @@ def _write_tables(directory: Path, metric: str) -> None:
     create_console().print(f"Tables in {directory / 'tables'}: {names}")
 
 
-def _print_tuning(results: Results, metric: str) -> None:
+def _print_tuning(results: Results, metric: str | None) -> None:
     from gorthaur_gym.harness.benchmark import describe_untuned_agents
 
+    primary_metrics = results.table.groupby("env")["primary_metric"].first()
+    # A trial's own value is biased by the selection.
+    values = results.trials["confirmed_value"].fillna(results.trials["value"])
     for env, env_trials in results.trials.groupby("env", sort=False):
         rows = [
             {
                 "agent": agent,
                 "trials": len(trials),
                 "failed": int(trials["error"].notna().sum()),
-                "default": trials["value"].iloc[0],
-                "tuned": best.value,
+                "default": values[trials.index[0]],
+                "tuned": values[best.Index],
                 "settings": best.settings.replace(",", ", ")
+                + " (the default)" * (best.trial == 0)
                 + (
                     f" (misses a target by {best.target_shortfall:.3f})"
                     * (best.target_shortfall > 0)
@@ -202,7 +195,7 @@ def _print_tuning(results: Results, metric: str) -> None:
             for best in trials[trials["is_best"]].itertuples()
         ]
         if rows:
-            print_table(rows, f"Tuning on {env}: validation {metric}")
+            print_table(rows, f"Tuning on {env}: validation {metric or primary_metrics[env]}")
     for line in describe_untuned_agents(results):
         create_console().print(line)
 
@@ -210,24 +203,19 @@ def _print_tuning(results: Results, metric: str) -> None:
 def _print_results(results: Results, output_directory: Path | str) -> None:
     from gorthaur_gym.harness.export import format_leaderboard
 
-    leaderboard = format_leaderboard(results.runs)
-    # To fit a terminal: fewer intervals, no empty columns, and a common seed count in the title.
-    leaderboard = leaderboard.drop(
-        columns=["coverage", "gini", "intra-list diversity"], errors="ignore"
-    )
-    for name in leaderboard.columns[3:]:
-        is_primary = name in ("accuracy", "diversity", "episode return")
-        leaderboard[name] = leaderboard[name].str.replace(
-            " " if is_primary else " .*", "", regex=True
-        )
+    leaderboard = format_leaderboard(results.runs, is_compact=True)
     for env, rows in leaderboard.groupby("environment", sort=False):
-        seed_counts = set(rows["seeds"]) - {""}
-        hidden = {"environment", "rounds to recover", *(["seeds"] if len(seed_counts) == 1 else [])}
-        hidden |= {name for name in rows if name.endswith("_accuracy")}  # of segments
-        columns = [name for name in rows if name not in hidden and (rows[name] != "").any()]
-        title = f"{env}, seeds: {' or '.join(sorted(seed_counts))}"
-        print_table(rows[columns].rename(columns={"p against best": "p"}).to_dict("records"), title)
-    for omission in _list_omissions(results):
+        seed_counts, uncertainties = (
+            " or ".join(sorted(set(rows[name]) - {""})) for name in ("seeds", "± and p cover")
+        )
+        title = (
+            f"{env}, seeds: {seed_counts}\n"
+            f"Ranked by {rows['ranked by'].iloc[0]}; ± and p cover {uncertainties}"
+        )
+        hidden = ["environment", "ranked by", "± and p cover", *["seeds"] * seed_counts.isdigit()]
+        rows = rows.loc[:, (rows != "").any()].drop(columns=hidden)
+        print_table(rows.rename(columns={"p against best": "p"}).to_dict("records"), title)
+    for omission in results.runs["omitted_metrics"].dropna().unique():
         create_console().print(f"Omitted {omission}")
     if len(results.failures):
         errors = results.failures.groupby(["env", "agent"], sort=False)["error"]

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gorthaur_gym.cli.app import app, create_console
-from gorthaur_gym.cli.report import ResultsArgument
+from gorthaur_gym.cli.report import MetricOption, ResultsArgument
 
 _TABLES = (
     "leaderboard, tests, ranks, runs, failures, curves, episode_curves, members, member_curves, "
@@ -26,7 +26,7 @@ def export_table(
         ),
     ] = None,
     table: Annotated[str, typer.Option(help=f"One of {_TABLES}.")] = "leaderboard",
-    metric: Annotated[str, typer.Option(help="Metric for ranks and tests.")] = "accuracy",
+    metric: MetricOption = None,
     paper: Annotated[
         bool,
         typer.Option(

@@ -13,6 +13,13 @@ ResultsArgument = Annotated[
 FiguresOption = Annotated[
     str | None, typer.Option(help="pdf, png or svg: also write each plot as a file.")
 ]
+MetricOption = Annotated[
+    str | None,
+    typer.Option(
+        help="Metric to rank by: NAME, NAME:minimize or NAME:maximize. "
+        "Default: each environment's primary metric."
+    ),
+]
 
 
 @app.command("report")
@@ -22,9 +29,7 @@ def generate_report(
         Path | None, typer.Option(help="Output file. Default: DIRECTORY/report.html.")
     ] = None,
     figures: FiguresOption = None,
-    metric: Annotated[
-        str, typer.Option(help="Metric of the comparison across environments.")
-    ] = "accuracy",
+    metric: MetricOption = None,
 ) -> None:
     """Write a benchmark's results as one self-contained HTML page."""
     from gorthaur_gym.report import write_report

@@ -3,7 +3,7 @@
 import csv
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,11 @@ from gorthaur_gym.harness.escaping import (
     escape_markdown,
 )
 from gorthaur_gym.harness.results.tables import Results
+from gorthaur_gym.harness.simulation.metric import Metric, MetricSpec
 from gorthaur_gym.harness.simulation.result import LEAVING_NOTE, TRAINED_NOTE
+from gorthaur_gym.harness.statistics.runs import get_metrics
 
-COMPUTED_TABLES: dict[str, Callable[[pd.DataFrame, str], pd.DataFrame]] = {
+COMPUTED_TABLES: dict[str, Callable[[pd.DataFrame, Any], pd.DataFrame]] = {
     "leaderboard": statistics.leaderboard,
     "tests": statistics.paired_tests,
     "ranks": statistics.mean_ranks,
@@ -32,20 +34,7 @@ STORED_TABLES = (
 )
 FORMAT_BY_SUFFIX = {".csv": "csv", ".md": "markdown", ".tex": "latex"}
 
-_METRIC_HEADINGS = {
-    "accuracy": "accuracy",
-    "first_time_accuracy": "first time",
-    "diversity": "diversity",
-    "coverage": "coverage",
-    "gini": "gini",
-    "intra_list_diversity": "intra-list diversity",
-    "ndcg": "ndcg",
-    "episode_return": "episode return",
-    "regret": "regret",
-    "new_user_accuracy": "new users",
-    "rounds_to_recover": "rounds to recover",
-}
-_NUMERIC_HEADINGS = {*_METRIC_HEADINGS.values(), "mix", "seeds", "p against best"}
+_TEXT_HEADINGS = ("environment", "agent", "front", "ranked by", "± and p cover")
 _REFERENCE_LABELS = {"uniform": "(uniform play)", "best_arm": "(best arm)", "ceiling": "(ceiling)"}
 
 
@@ -53,9 +42,19 @@ def export(
     results: Results,
     path: str | os.PathLike[str],
     table: str = "leaderboard",
-    metric: str = "accuracy",
+    metric: str | Metric | None = None,
 ) -> None:
-    """Write one table of `results` to `path`, whose suffix (.csv, .md or .tex) sets the format."""
+    """Write one table of a benchmark to a file.
+
+    Args:
+        results: The result of `load_results`.
+        path: The file, whose suffix (.csv, .md or .tex) sets the format.
+        table: "leaderboard", "tests", "ranks", or a table of `Results`.
+        metric: The metric to rank by. Default: each environment's primary metric.
+
+    Raises:
+        ValueError: The suffix, `table` or `metric` is unknown, or `metric` has no direction.
+    """
     path = Path(path).expanduser()
     check_choice("suffix", path.suffix.lower(), FORMAT_BY_SUFFIX)
     file_format = FORMAT_BY_SUFFIX[path.suffix.lower()]
@@ -70,58 +69,69 @@ def write_text(path: Path, text: str) -> None:
 
 
 def render_table(
-    results: Results, file_format: str, table: str = "leaderboard", metric: str = "accuracy"
+    results: Results,
+    file_format: str,
+    table: str = "leaderboard",
+    metric: str | Metric | None = None,
 ) -> str:
     """Return one table as text. CSV has full precision; Markdown and LaTeX are rounded."""
-    renderers = {"csv": render_csv, "markdown": render_markdown, "latex": render_latex}
+    renderers: Any = {"csv": render_csv, "markdown": render_markdown, "latex": render_latex}
     check_choice("format", file_format, renderers)
     check_choice("table", table, [*COMPUTED_TABLES, *STORED_TABLES])
     if table == "leaderboard" and file_format != "csv":
         frame = format_leaderboard(results.runs, metric)
-    elif table in COMPUTED_TABLES:
-        frame = add_caveat_columns(COMPUTED_TABLES[table](results.runs, metric), results.runs)
+        return renderers[file_format](frame, frame.columns.difference(_TEXT_HEADINGS))
+    if table in COMPUTED_TABLES:
+        frame = COMPUTED_TABLES[table](results.runs, metric)
     else:
-        frame = add_caveat_columns(getattr(results, table), results.runs)
+        frame = getattr(results, table)
+    if file_format != "csv":
+        frame = frame.drop(columns="user_residuals", errors="ignore")  # kilobytes in each cell
+    return renderers[file_format](add_caveat_columns(frame, results.runs))
 
-    return renderers[file_format](frame)
 
+def format_leaderboard(
+    runs: pd.DataFrame, metric: str | Metric | None = None, *, is_compact: bool = False
+) -> pd.DataFrame:
+    """Return the leaderboard as text cells, with p-values and rows for the reference lines.
 
-def format_leaderboard(runs: pd.DataFrame, metric: str = "accuracy") -> pd.DataFrame:
-    """Return the leaderboard as text cells, with p-values and rows for the reference lines."""
+    `is_compact` fits a terminal, with fewer metrics and fewer intervals.
+    """
     leaderboard = statistics.leaderboard(runs, metric)
-    tests = statistics.paired_tests(runs, metric)
-    p_values = tests.set_index(["env", "agent", "other"])["p_holm"].to_dict()
-    headings = {
-        name: _METRIC_HEADINGS.get(name, name)
-        for name in [*_METRIC_HEADINGS, *statistics.get_custom_columns(runs), metric]
-        if name in leaderboard and leaderboard[name].notna().any()
+    tests = statistics.paired_tests(runs, metric).set_index(["env", "agent", "other"])
+    p_values, test_uncertainties = tests["p_holm"].to_dict(), tests["uncertainty"].to_dict()
+    columns = {
+        name: (spec.short_heading or name, spec)
+        for name, spec in get_metrics(runs).items()
+        if (spec.short_heading and (spec.in_terminal or not is_compact))
+        or name in set(leaderboard["ranked_by"])
     }
-    if metric != "first_time_accuracy" and not statistics.has_repeats(runs):
-        headings.pop("first_time_accuracy", None)
     trained_runs = {(env, agent) for env, agent, notes in list_notes(runs) if TRAINED_NOTE in notes}
     rows = []
     for env, env_rows in leaderboard.groupby("env", sort=False):
-        best_agent = env_rows["agent"].iloc[0]
-        env_cell = {"environment": format_env_title(env, runs[runs["env"] == env], "simulated")}
-        if metric != "first_time_accuracy" and not statistics.has_repeats(runs[runs["env"] == env]):
+        best_agent, ranked_by = env_rows.iloc[0][["agent", "ranked_by"]]
+        env_runs = runs[runs["env"] == env]
+        env_cell = {"environment": format_env_title(env, env_runs, "simulated")}
+        if ranked_by != "first_time_accuracy" and not statistics.has_repeats(env_runs):
             env_rows = env_rows.assign(first_time_accuracy=float("nan"))  # equals the accuracy
         for row in env_rows.to_dict("records"):
-            p = p_values.get((env, best_agent, row["agent"]), float("nan"))
+            pair = env, best_agent, row["agent"]
+            p, uncertainty = p_values.get(pair, float("nan")), row[f"{ranked_by}_uncertainty"]
             suffix = " (trained before)" if (env, row["agent"]) in trained_runs else ""
             rows.append(
                 env_cell
                 | {"agent": row["agent"] + suffix, "seeds": str(row["seeds"])}
-                | {heading: _format_estimate(row, name) for name, heading in headings.items()}
+                | {key: _format_estimate(row, spec, is_compact) for key, spec in columns.values()}
                 | {"p against best": "<0.001" if p < 0.001 else _format_value(p)}
-                | {"front": "yes" if row["on_front"] else ""}
+                | {"front": "yes" if row["on_front"] else "", "ranked by": columns[ranked_by][0]}
+                | {"± and p cover": test_uncertainties.get(pair, uncertainty)}
             )
-        references = statistics.compute_reference_lines(runs[runs["env"] == env])
         rows += [
             env_cell | {"agent": _REFERENCE_LABELS[name], "accuracy": f"{accuracy:.3f}"}
-            for name, accuracy in references.items()
+            for name, accuracy in statistics.compute_reference_lines(env_runs).items()
         ]
-    columns = ["environment", "agent", "seeds", *headings.values(), "p against best", "front"]
-    return pd.DataFrame(rows, columns=columns).fillna("")
+    table = pd.DataFrame(rows or {"environment": [], "agent": []}).fillna("")
+    return table.drop(columns=[h for h, _ in columns.values() if rows and not table[h].any()])
 
 
 def format_env_title(env: Any, runs: pd.DataFrame, data_label: str = "simulated data") -> str:
@@ -175,18 +185,20 @@ def render_csv(table: pd.DataFrame) -> str:
     )
 
 
-def render_markdown(table: pd.DataFrame) -> str:
+def render_markdown(table: pd.DataFrame, numeric_columns: Iterable[str] = ()) -> str:
     cells = _format_cells(table, escape_markdown)
     return (
-        cells.to_markdown(index=False, colalign=_get_alignments(table), disable_numparse=True)
+        cells.to_markdown(
+            index=False, colalign=_get_alignments(table, numeric_columns), disable_numparse=True
+        )
         + "\n"
     )
 
 
-def render_latex(table: pd.DataFrame) -> str:
+def render_latex(table: pd.DataFrame, numeric_columns: Iterable[str] = ()) -> str:
     """Return `table` as a `tabular` environment, which requires the booktabs package."""
     cells = _format_cells(table, escape_latex)
-    column_format = "".join(alignment[0] for alignment in _get_alignments(table))
+    column_format = "".join(alignment[0] for alignment in _get_alignments(table, numeric_columns))
     with pd.option_context("styler.render.max_elements", sys.maxsize):  # the default truncates
         text = cells.to_latex(index=False, escape=False, column_format=column_format)
     return add_latex_definitions(text)
@@ -212,14 +224,20 @@ def _add_simulated_column(table: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFra
     return table.assign(simulated=simulated)
 
 
-def _format_estimate(row: dict[str, Any], metric: str) -> str:
-    mean, margin = row[metric], row[f"{metric}_high"] - row[metric]
+def _format_estimate(row: dict[str, Any], metric: MetricSpec, is_compact: bool) -> str:
+    name, space = metric.name, "" if is_compact else " "
+    mean, margin, spec = row[name], row[f"{name}_high"] - row[name], f"z,.{metric.decimals}f"
     if pd.isna(mean):
         return ""
-    spec = "z,.1f" if metric in ("regret", "rounds_to_recover") else "z.3f"
     # A phase without recovery is right-censored, so the mean is a lower bound.
-    prefix = "≥ " if metric == "rounds_to_recover" and row.get("recovered", 1) < 1 else ""
-    return f"{prefix}{mean:{spec}}" + ("" if pd.isna(margin) else f" ± {margin:{spec}}")
+    text = f"≥{space}" * (name == "rounds_to_recover" and row.get("recovered", 1) < 1) + format(
+        mean, spec
+    )
+    if pd.isna(margin) or (is_compact and name not in (row["ranked_by"], "accuracy", "diversity")):
+        return text
+    uncertainty = row[f"{name}_uncertainty"]
+    suffix = "" if uncertainty == row[f"{row['ranked_by']}_uncertainty"] else f" ({uncertainty})"
+    return f"{text}{space}±{space}{margin:{spec}}{suffix}"
 
 
 def _format_cells(table: pd.DataFrame, escape: Callable[[str], str]) -> pd.DataFrame:
@@ -239,6 +257,6 @@ def _format_value(value: Any) -> str:
     return str(value)
 
 
-def _get_alignments(table: pd.DataFrame) -> list[str]:
-    numeric_columns = _NUMERIC_HEADINGS.union(table.select_dtypes("number"))
+def _get_alignments(table: pd.DataFrame, numeric_columns: Iterable[str]) -> list[str]:
+    numeric_columns = {*numeric_columns, *table.select_dtypes("number")}
     return ["right" if name in numeric_columns else "left" for name in table]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import cycle
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -11,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from gorthaur_gym.core.validation import check_count
 from gorthaur_gym.plotting import style
-from gorthaur_gym.report.view import PlotSource, build_view
+from gorthaur_gym.report.view import EnvironmentView, PlotSource, build_view
 
 DEFAULT_ARM_COUNT = 20
 
@@ -28,7 +29,7 @@ def plot_arms(
     check_count("top", top, 1, 200)
     view = build_view(results, env)
     agents = view.select_agents(agents)
-    arms = view.arms[view.arms["agent"].isin(agents)]
+    arms = _select_arms(view, agents)
     shares = arms.pivot_table("share", "arm", "agent", observed=True)
     arm_count, shares = len(shares), shares.loc[shares.mean(axis=1).nlargest(top).index]
     names = arms.drop_duplicates("arm").set_index("arm")["name"]
@@ -58,7 +59,7 @@ def plot_coverage(
 ) -> Figure:
     """Plot the cumulative share of a run's n most recommended arms, as a function of n."""
     figure, axes, lines = _plot_by_rank(results, env, agents, "share", is_cumulative=True)
-    ranks = np.asarray(axes.lines[0].get_xdata())
+    ranks = max((np.asarray(line.get_xdata()) for line in axes.lines), key=len)
     (uniform_line,) = axes.plot(ranks, ranks / len(ranks), color=style.MUTED_COLOUR, lw=1, ls=":")
     axes.set(xscale="log", ylim=(0, 1.02), ylabel="share of recommendations")
     axes.set_xlabel(f"most recommended arms, of {len(ranks):,}")
@@ -84,6 +85,12 @@ def plot_exposure(
     return figure
 
 
+def _select_arms(view: EnvironmentView, agents: list[str]) -> pd.DataFrame:
+    """Return the rows of `agents` for the arms that were available in any of their runs."""
+    arms = view.arms[view.arms["agent"].isin(agents)]
+    return arms[arms["arm"].isin(arms["arm"][arms["available"]].unique())]
+
+
 def _plot_by_rank(
     results: PlotSource,
     env: str | None,
@@ -98,7 +105,7 @@ def _plot_by_rank(
     figure, axes = style.create_plot(view.format_title(agents))
     lines = {}
     for agent, colour in view.get_colours(agents).items():
-        arms = view.arms[view.arms["agent"] == agent]
+        arms = _select_arms(view, [agent])
         means = np.sort(arms.pivot(index="seed", columns="arm", values=column)).mean(axis=0)[::-1]
         ranks = np.arange(1, len(means) + 1)
         (lines[agent],) = axes.plot(ranks, means.cumsum() if is_cumulative else means, color=colour)

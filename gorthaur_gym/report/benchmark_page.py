@@ -12,14 +12,11 @@ from matplotlib.figure import Figure
 from gorthaur_gym.harness.benchmark import describe_failures
 from gorthaur_gym.harness.export import list_omitted_metrics, list_tuned_settings
 from gorthaur_gym.harness.paper_tables.comparison import build_comparison
+from gorthaur_gym.harness.paper_tables.table import describe_metrics
 from gorthaur_gym.harness.results.tables import Results
-from gorthaur_gym.harness.simulation.recommendation_metrics import HIT_CUTOFFS
-from gorthaur_gym.harness.statistics import (
-    estimate_mean,
-    get_custom_columns,
-    has_repeats,
-    mean_ranks,
-)
+from gorthaur_gym.harness.simulation.metric import Metric
+from gorthaur_gym.harness.simulation.metric_table import LEADERBOARD, SECTIONS
+from gorthaur_gym.harness.statistics import estimate_mean, has_repeats, mean_ranks, paired_tests
 from gorthaur_gym.plotting.style import MAX_LABELLED_CHANGE_POINTS
 from gorthaur_gym.report.arms import DEFAULT_ARM_COUNT, plot_arms, plot_coverage, plot_exposure
 from gorthaur_gym.report.curves import plot_accuracy, plot_diversity, plot_shares
@@ -30,32 +27,7 @@ from gorthaur_gym.report.rankings import plot_leaderboard, plot_new_users
 from gorthaur_gym.report.view import EnvironmentView, ResultsSource, build_views, resolve_results
 from gorthaur_gym.report.winners import describe_missing_runs, find_winners
 
-# The heading and the number of decimals of each leaderboard metric.
-_METRIC_COLUMNS = {
-    "accuracy": ("Accuracy", 3),
-    "first_time_accuracy": ("First-time accuracy", 3),
-    "episode_return": ("Episode return", 2),
-    "diversity": ("Diversity", 3),
-    "mix": ("Mix", 3),
-    "regret": ("Regret", 0),
-    "new_user_accuracy": ("New users", 3),
-    "mean_rating": ("Mean rating", 2),
-    "critical_accuracy": ("Critical situations", 3),
-    "rounds_to_recover": ("Rounds to recover", 0),
-}
-_FURTHER_COLUMNS = {
-    "Exposure and repeats": {
-        "coverage": ("Coverage", 3),
-        "gini": ("Gini index", 3),
-        "entropy": ("Entropy", 3),
-        "novelty": ("Novelty", 2),
-        "user_diversity": ("User diversity", 3),
-        "repeat_rate": ("Repeat rate", 3),
-    },
-    "Slates": {"ndcg": ("NDCG", 3), "intra_list_diversity": ("Intra-list diversity", 3)},
-    "Episodes": {name: (f"Hits at {cutoff}", 2) for name, cutoff in HIT_CUTOFFS.items()}
-    | {"episode_length": ("Episode length", 1)},
-}
+_BANDS = "with 95% confidence bands that cover the seeds only, on these users"
 _OPTIONS_WITHOUT_HOLDOUT = ("allow_repeats", "slate_size", "episode_length", "warm_start_fraction")
 _MAX_PORTFOLIOS = 4
 _MAX_FAILURES = 20
@@ -66,16 +38,22 @@ def write_report(
     path: str | os.PathLike[str] | None = None,
     *,
     figures: str | None = None,
-    metric: str = "accuracy",
+    metric: str | Metric | None = None,
 ) -> Path:
-    """Write the report as one self-contained HTML file, and return its path.
+    """Write the report as one self-contained HTML file.
 
     Args:
         results: A results directory, or the `Results` from `load_results`.
         path: The output file. Default: `report.html` in the results directory, or in the
             working directory if `results` is a `Results`.
         figures: "pdf", "png" or "svg" also writes each plot to the directory `<stem>-figures`.
-        metric: The metric of the table and the tests that compare all environments.
+        metric: The metric to rank by. Default: each environment's primary metric.
+
+    Returns:
+        The path of the file.
+
+    Raises:
+        ValueError: No run has finished, `path` is no HTML file, or `metric` has no direction.
     """
     tables = resolve_results(results)
     directory = Path() if isinstance(results, Results) else Path(results)
@@ -83,7 +61,7 @@ def write_report(
     if path.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"the report's path must end in .html, not {path}")
     writer = FigureWriter(path.with_name(f"{path.stem}-figures"), figures)
-    views = build_views(tables)
+    views = build_views(tables, metric)
     if not views:
         cause = describe_failures(tables) if len(tables.failures) else "no run has finished"
         raise ValueError(f"there is nothing to report: {cause}")
@@ -100,7 +78,7 @@ def write_report(
         sections=[_build_section(view, writer) for view in views.values()],
         comparison=comparison,
         diagrams=diagrams,
-        ranks=_compute_ranks(tables),
+        ranks=_compute_ranks(tables, metric),
         failures=list(failure_counts.head(_MAX_FAILURES).items()),
         versions=_format_versions(tables),
     )
@@ -115,32 +93,42 @@ def _format_versions(results: Results) -> list[str]:
     return sorted(lines)
 
 
-def _compute_ranks(results: Results) -> list[dict[str, Any]]:
-    """Return the mean ranks, unless fewer than two environments have every agent."""
-    accuracy, mix = (mean_ranks(results.runs, metric) for metric in ("accuracy", "mix"))
-    ranks = accuracy.merge(mix, "left", on=["agent", "envs"], suffixes=("_accuracy", "_mix"))
-    return ranks[ranks["envs"] > 1].to_dict("records")
+def _compute_ranks(results: Results, metric: str | Metric | None) -> dict[str, Any]:
+    """Return the mean ranks by heading, where at least two environments have every agent."""
+    runs = results.runs
+    tables = {
+        describe_metrics(runs, metric): mean_ranks(runs, metric),
+        "mix": mean_ranks(runs[runs["primary_metric"] == "accuracy"], "mix"),
+    }
+    return {
+        f"By {name}, over {table['envs'][0]} environments": table.set_index("agent")["mean_rank"]
+        for name, table in tables.items()
+        if (table["envs"] > 1).any()
+    }
 
 
 def _build_section(view: EnvironmentView, writer: FigureWriter) -> dict[str, Any]:
     """Return the template variables of one environment, and write its figure files."""
     winners = find_winners(view)
-    table = view.leaderboard.assign(p=winners["accuracy"].tests["p_holm"])
+    tests = paired_tests(view.runs, view.ranking_metric)
+    tests = tests[tests["agent"] == view.leaderboard.index[0]].set_index("other")
+    table = view.leaderboard.assign(p=tests["p_holm"])
     if "target_status" in view.runs:
         has_target = view.runs["diversity_target"] > 0  # 0 is always met
         has_target |= view.runs.filter(regex="(gini|_diversity)_target$").notna().any(axis=1)
         runs_with_target = view.runs[has_target]
         table["target"] = runs_with_target.groupby("agent")["target_status"].agg(_format_counts)
         table["target"] = table["target"].astype(object).fillna("")
-    references = [{"reference": name, "accuracy": level} for name, level in view.references.items()]
-    rows = [*table.reset_index().to_dict("records"), *references]
-    columns = _select_columns(view, _METRIC_COLUMNS)
-    if not has_repeats(view.runs):
-        columns.pop("first_time_accuracy", None)
-    custom_columns = {
-        name: (name, 3) for name in get_custom_columns(view.runs) if name not in columns
+    columns = {
+        title: {name: metric for name, metric in view.metrics.items() if metric.section == title}
+        for title in SECTIONS
     }
-    further_columns = _FURTHER_COLUMNS | {"Segments and custom metrics": custom_columns}
+    if not has_repeats(view.runs):
+        columns[LEADERBOARD].pop("first_time_accuracy", None)
+    rows, ranked_by = table.reset_index().to_dict("records"), view.ranking_metric.name
+    if ranked_by == "accuracy":  # the reference lines are accuracies
+        rows += [{"reference": name, "accuracy": level} for name, level in view.references.items()]
+        rows.sort(key=lambda row: -view.ranking_metric.sign * row["accuracy"])
     settings, images = json.loads(view.runs["env_settings"].iloc[0]), []
     for name, figure, title, caption in _generate_plots(view):
         images.append(embed_figure(figure, title, caption))
@@ -148,11 +136,9 @@ def _build_section(view: EnvironmentView, writer: FigureWriter) -> dict[str, Any
     return {
         "view": view,
         "winners": winners,
-        "columns": columns,
-        "further_columns": {
-            title: _select_columns(view, specs) for title, specs in further_columns.items()
-        },
-        "rows": sorted(rows, key=lambda row: -row["accuracy"]),
+        "columns": {ranked_by: view.ranking_metric} | columns.pop(LEADERBOARD),
+        "further_columns": columns,
+        "rows": rows,
         "tuned_settings": {agent: text for _, agent, text in list_tuned_settings(view.runs)},
         "missing_runs": describe_missing_runs(view),
         "omissions": _group_omissions(view),
@@ -168,10 +154,6 @@ def _build_section(view: EnvironmentView, writer: FigureWriter) -> dict[str, Any
         "settings": settings,
         "images": images,
     }
-
-
-def _select_columns(view: EnvironmentView, columns: dict[str, Any]) -> dict[str, Any]:
-    return {name: spec for name, spec in columns.items() if view.has_metric(name)}
 
 
 def _group_omissions(view: EnvironmentView) -> dict[str, list[str]]:
@@ -207,35 +189,37 @@ def _estimate_phase_accuracies(view: EnvironmentView) -> dict[str, list[tuple[fl
 def _generate_plots(view: EnvironmentView) -> Iterator[tuple[str, Figure, str, str]]:
     """Yield the file name, figure, title and caption of each applicable plot."""
     if view.has_metric("episode_return"):
-        caption = "The reward of an episode's first rounds, as a mean over the episodes."
+        caption = f"The reward of an episode's first rounds, as a mean over the episodes, {_BANDS}."
         yield "hits", plot_hits(view), "Hits by round", caption
-        caption = "Means with 95% confidence intervals."
+        caption = view.describe_uncertainty(["episode_return", "diversity"])
         figure = plot_episode_return(view)
         yield "episode return", figure, "Episode return against diversity", caption
     marker = "Dashed lines" if len(view.change_points) <= MAX_LABELLED_CHANGE_POINTS else "Ticks"
     drift_note = f" {marker} mark the change points." if view.change_points else ""
-    caption = f"Means over the seeds, with 95% confidence bands.{drift_note}"
+    caption = f"Means over the seeds, {_BANDS}.{drift_note}"
     yield "accuracy", plot_accuracy(view), "Accuracy over time", caption
     yield "diversity", plot_diversity(view), "Diversity over time", caption
     caption = "Higher is better on both axes. The Pareto front connects the non-dominated agents."
     if view.has_metric("mix"):
         caption += " An agent's mix is its height above the baseline."
-    yield "plane", plot_plane(view), "Accuracy against diversity", caption
+    uncertainty = view.describe_uncertainty(["accuracy", "diversity"])
+    yield "plane", plot_plane(view), "Accuracy against diversity", f"{caption} {uncertainty}"
     for sweep in view.sweeps[:MAX_SWEEPS]:
         figure = plot_sweep(view, agent=next(iter(sweep.values)))
-        caption = f"The labels are values of {sweep.setting}."
+        caption = f"The labels are values of {sweep.setting}. {uncertainty}"
         yield f"sweep {sweep.name} {sweep.setting}", figure, f"Sweep over {sweep.setting}", caption
     member_counts = view.members.groupby("agent", observed=True)["member"].nunique()
     portfolios = [agent for agent in view.portfolios if member_counts[agent] > 1]
     for agent in portfolios[:_MAX_PORTFOLIOS]:
         caption = f"How often {agent} selects each member.{drift_note}"
         yield f"shares {agent}", plot_shares(view, agent=agent), "Members' shares", caption
-    caption = "Means with 95% confidence intervals."
+    caption = f"Means with 95% confidence intervals. {uncertainty}"
     yield "leaderboard", plot_leaderboard(view), "Against the reference lines", caption
     if view.has_metric("new_user_accuracy"):
         caption = (
             "Accuracy over the whole run, against accuracy on held-out users after it (cold "
-            "start). A lower value on new users suggests that an agent relies on returning users."
+            "start). A lower value on new users suggests that an agent relies on returning users. "
+            + view.describe_uncertainty(["accuracy", "new_user_accuracy"])
         )
         yield "new users", plot_new_users(view), "Returning against new users", caption
     yield "arms", plot_arms(view), "Arm usage", "Each arm is an item. Means over the seeds."

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from gorthaur_gym.core.validation import check_choice
-from gorthaur_gym.harness.statistics import estimate_mean, get_metric_columns
+from gorthaur_gym.harness.statistics import estimate_mean
 from gorthaur_gym.plotting import style
 from gorthaur_gym.report.view import EnvironmentView, PlotSource, build_view
 
@@ -46,7 +46,7 @@ def plot_episode_return(
 ) -> Figure:
     """Plot the mean episode return against `metric`, with 95% confidence intervals."""
     view = _build_episode_view(results, env)
-    check_choice("metric", metric, list(filter(view.has_metric, get_metric_columns(view.runs))))
+    check_choice("metric", metric, view.metrics)
     agents = view.select_agents(agents)
     figure, axes = style.create_plot(view.format_title(agents))
     handles = {}

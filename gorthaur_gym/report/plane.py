@@ -59,7 +59,7 @@ def plot_plane(
         label = f"{len(others):,} other agent{'s' * (len(others) > 1)}"
         x, y = others["diversity"], others["accuracy"]
         (handles[label],) = axes.plot(x, y, ".", c=MUTED_COLOUR, alpha=0.6)
-    handles["Pareto front"] = _draw_front(axes, table[table["on_front"]])
+    handles["Pareto front"] = _draw_front(axes, table)
     if view.has_metric("mix"):
         references, x = statistics.compute_reference_lines(view.runs), np.array([0, 1])
         y = statistics.compute_baseline(x, references["uniform"], references["best_arm"])
@@ -86,8 +86,7 @@ def plot_sweep(results: PlotSource, env: str | None = None, *, agent: str | None
     line = _draw_points(axes, points, PALETTE[0], "o-")
     if len(points) <= 2 * _MAX_LABELS:
         _draw_intervals(axes, points, [PALETTE[0]])
-    on_front = statistics.is_pareto_optimal(points[["accuracy", "diversity"]])
-    front = _draw_front(axes, points[on_front])
+    front = _draw_front(axes, points)
     _annotate_values(axes, points, sweep)
     style.add_legend(figure, {sweep.label: line}, {"Pareto front of the sweep": front})
     return figure
@@ -117,9 +116,10 @@ def _draw_intervals(axes: Axes, points: pd.DataFrame, colours: list[str]) -> Non
     axes.vlines(points["diversity"], points["accuracy_low"], points["accuracy_high"], **options)
 
 
-def _draw_front(axes: Axes, front: pd.DataFrame) -> Any:
+def _draw_front(axes: Axes, points: pd.DataFrame) -> Any:
     """Draw the step function below which every point is dominated."""
-    front = front.sort_values("diversity")
+    on_front = statistics.is_pareto_optimal(points[["accuracy", "diversity"]])
+    front = points[on_front].sort_values("diversity")
     x, y = front["diversity"], front["accuracy"]
     return axes.step(x, y, where="pre", color="#c4cad4", lw=3, marker="o", ms=10, zorder=1.5)[0]
 

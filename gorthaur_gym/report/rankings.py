@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from gorthaur_gym.harness.paper_tables.comparison import draw_diagram
 from gorthaur_gym.harness.paper_tables.rank_tests import run_friedman_test
+from gorthaur_gym.harness.simulation.metric import Metric
 from gorthaur_gym.harness.statistics import has_repeats
 from gorthaur_gym.plotting import style
 from gorthaur_gym.report.view import PlotSource, ResultsSource, build_view, resolve_results
@@ -72,7 +73,9 @@ def plot_new_users(
     return figure
 
 
-def plot_critical_difference(results: ResultsSource, *, metric: str = "accuracy") -> Figure:
+def plot_critical_difference(
+    results: ResultsSource, *, metric: str | Metric | None = None
+) -> Figure:
     """Plot the agents' mean ranks on `metric` over all environments.
 
     A bar connects the agents that Nemenyi's test does not separate at 5%.

@@ -13,7 +13,10 @@ from gorthaur_gym.core.validation import check_choice
 from gorthaur_gym.harness import statistics
 from gorthaur_gym.harness.export import format_env_title, list_notes
 from gorthaur_gym.harness.results.tables import Results, load_results
+from gorthaur_gym.harness.simulation.metric import Metric, MetricSpec
 from gorthaur_gym.harness.simulation.result import LEAVING_NOTE, TRAINED_NOTE
+from gorthaur_gym.harness.statistics.inference import SEEDS
+from gorthaur_gym.harness.statistics.runs import get_metrics, select_metrics
 from gorthaur_gym.plotting.style import PALETTE, assign_colours
 from gorthaur_gym.report.sweeps import Sweep, find_sweeps
 
@@ -41,11 +44,26 @@ class EnvironmentView:
     arms: pd.DataFrame
     phases: pd.DataFrame
     failures: pd.DataFrame
+    requested_metric: str | Metric | None = None
+
+    @cached_property
+    def metrics(self) -> dict[str, MetricSpec]:
+        """The metrics that have a value, by name."""
+        return {
+            name: spec for name, spec in get_metrics(self.runs).items() if self.has_metric(name)
+        }
+
+    @cached_property
+    def ranking_metric(self) -> MetricSpec:
+        """The requested metric if it applies to the environment, otherwise the primary one."""
+        metric = select_metrics(self.runs, self.requested_metric)[self.env]
+        has_values = statistics.prepare_runs(self.runs)[metric.name].notna().any()
+        return metric if has_values else select_metrics(self.runs, None)[self.env]
 
     @cached_property
     def leaderboard(self) -> pd.DataFrame:
         """The leaderboard, indexed by agent."""
-        return statistics.leaderboard(self.runs).set_index("agent")
+        return statistics.leaderboard(self.runs, self.ranking_metric).set_index("agent")
 
     @cached_property
     def exceeds_uniform(self) -> pd.Series:
@@ -106,8 +124,8 @@ class EnvironmentView:
         mix = table["mix"].fillna(table["accuracy"] - 2)  # a missing mix sorts last
         leaders = [mix.idxmax(), table["accuracy"].idxmax()]
         leaders += list(table.loc[self.exceeds_uniform, "diversity"].nlargest(1).index)
-        if self.has_metric("episode_return"):
-            leaders.insert(0, table["episode_return"].idxmax())
+        if self.ranking_metric.name != "accuracy":
+            leaders.insert(0, table.index[0])
         ranked = mix.sort_values(ascending=False, kind="stable").index
         deferred = {
             agent for sweep in self.sweeps for agent in sorted(sweep.values, key=mix.get)[:-1]
@@ -152,6 +170,19 @@ class EnvironmentView:
     def has_metric(self, metric: str) -> bool:
         return metric in self.leaderboard and bool(self.leaderboard[metric].notna().any())
 
+    def describe_uncertainty(self, names: Iterable[str]) -> str:
+        """Return a sentence on what the intervals of the metrics in `names` cover."""
+        table, metrics = self.leaderboard, [self.metrics[name] for name in names]
+        seeds_only = [
+            metric.heading
+            for metric in metrics
+            if (table[f"{metric.name}_uncertainty"][table[metric.name].notna()] == SEEDS).any()
+        ]
+        if len(seeds_only) == len(metrics):
+            return "Intervals cover the seeds only, on these users."
+        suffix = f"; the seeds only for: {', '.join(seeds_only)}" if seeds_only else ""
+        return f"Intervals cover the seeds and the sample of users{suffix}."
+
     def _compare_with_reference(self, reference: pd.Series) -> pd.Series:
         exceeds = statistics.exceeds_reference(self.runs, reference)
         return exceeds.groupby(self.runs["agent"]).any()[self.leaderboard.index]
@@ -160,7 +191,9 @@ class EnvironmentView:
 PlotSource = ResultsSource | EnvironmentView
 
 
-def build_views(source: ResultsSource) -> dict[str, EnvironmentView]:
+def build_views(
+    source: ResultsSource, metric: str | Metric | None = None
+) -> dict[str, EnvironmentView]:
     """Return a view of each environment that has a finished run."""
     results = resolve_results(source)
     tables = {name: getattr(results, name) for name in _TABLE_NAMES}
@@ -170,6 +203,7 @@ def build_views(source: ResultsSource) -> dict[str, EnvironmentView]:
             env,
             results.agents,
             **{name: _slice_rows(tables[name], indices[name].get(env, ())) for name in tables},
+            requested_metric=metric,
         )
         for env in results.envs
         if env in indices["runs"]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import pandas as pd
 
 from gorthaur_gym.harness.export import format_p_value
+from gorthaur_gym.harness.paper_tables.table import format_metric
 from gorthaur_gym.harness.statistics import has_repeats, paired_tests
 from gorthaur_gym.report.view import EnvironmentView
 
 COMPARISON_TITLES = {
-    "episode_return": "Highest episode return",
     "mix": "Best mix",
     "accuracy": "Most accurate",
     "diversity": "Most diverse that beats uniform play",
@@ -19,7 +19,7 @@ _MAX_LISTED_AGENTS = 3
 
 @dataclass(frozen=True, eq=False)
 class BestAgent:
-    """The candidate with the highest mean of `metric`, and its paired tests against the others.
+    """The candidate with the best mean of `metric`, and its paired tests against the others.
 
     `agent` is None if no agent qualifies. `tests` is indexed by the other agent.
     """
@@ -31,7 +31,12 @@ class BestAgent:
 
     @property
     def comparison(self) -> str:
-        return COMPARISON_TITLES[self.metric]
+        superlative = "Highest" if self.sign > 0 else "Lowest"
+        return COMPARISON_TITLES.get(self.metric, f"{superlative} {format_metric(self.metric)}")
+
+    @property
+    def sign(self) -> int:
+        return self.view.ranking_metric.sign if self.metric == self.view.ranking_metric.name else 1
 
     @property
     def value(self) -> float:
@@ -40,7 +45,8 @@ class BestAgent:
     @property
     def tied_agents(self) -> list[str]:
         """The other candidates that are not significantly worse."""
-        return list(self.tests.index[~(self.tests["significant"] & (self.tests["difference"] > 0))])
+        is_ahead = self.sign * self.tests["difference"] > 0
+        return list(self.tests.index[~(self.tests["significant"] & is_ahead)])
 
     @property
     def status(self) -> str:
@@ -71,7 +77,8 @@ class BestAgent:
             return f"Not significantly better than {_format_agents(self.tied_agents)}."
         test = self.tests.iloc[0]
         p_value = format_p_value(test["p_holm"], "= ")
-        return f"Leads {test.name} by {test['difference']:.2g} (p {p_value})."
+        lead = float(f"{abs(test['difference']):.2g}")
+        return f"Leads {test.name} by {lead:,g} (p {p_value}, over {test['uncertainty']})."
 
     @property
     def caveats(self) -> list[str]:
@@ -121,23 +128,28 @@ class BestAgent:
 
 
 def find_winners(view: EnvironmentView) -> dict[str, BestAgent]:
-    metrics = [
-        name for name in COMPARISON_TITLES if name != "episode_return" or view.has_metric(name)
-    ]
-    return {metric: find_best_agent(view, metric) for metric in metrics}
+    metrics = (
+        [view.ranking_metric.name] if view.ranking_metric.name not in COMPARISON_TITLES else []
+    )
+    if view.has_simulated_leaving:  # accuracy, and so mix, reward driving users away
+        metrics = [view.ranking_metric.name, "episode_return", "diversity"]
+    else:
+        metrics += ["episode_return"] * view.has_metric("episode_return") + [*COMPARISON_TITLES]
+    return {metric: find_best_agent(view, metric) for metric in dict.fromkeys(metrics)}
 
 
 def find_best_agent(view: EnvironmentView, metric: str) -> BestAgent:
     means = view.leaderboard[metric]
+    ranked_by = view.ranking_metric if metric == view.ranking_metric.name else metric
     # Uniform play maximizes diversity, so only more accurate agents are candidates on it.
     means = (means[view.exceeds_uniform] if metric == "diversity" else means).dropna()
-    tests = paired_tests(view.runs[view.runs["agent"].isin(means.index)], metric)
+    tests = paired_tests(view.runs[view.runs["agent"].isin(means.index)], ranked_by)
     if means.empty:
         return BestAgent(view, metric, None, tests.set_index("other"))
     leader = tests["agent"].iloc[0] if len(tests) else means.index[0]
     if metric == "mix":
         qualifies = view.exceeds_baseline[leader]
-    elif metric == "episode_return":
+    elif metric not in COMPARISON_TITLES:
         qualifies = True
     else:
         qualifies = view.exceeds_uniform[leader] or not view.has_metric("uniform")

@@ -95,9 +95,29 @@ def test_format_leaderboard_matches_known_values():
         {"agent": list("aabb"), "seed": [0, 1] * 2, "accuracy": [0.5, 0.6, 0.7, 0.9]}
     ).assign(env="e", diversity=0.5, simulated=False, ceiling=[0.9, 1.0] * 2)
     assert export.format_leaderboard(runs).to_numpy().tolist() == [
-        ["e", "b", "2", "0.800 ± 1.271", "0.500 ± 0.000", "", "yes"],  # t(1) = 12.706
-        ["e", "a", "2", "0.550 ± 0.635", "0.500 ± 0.000", "0.126", ""],  # 2·atan(1/5)/π
-        ["e", "(ceiling)", "", "0.950", "", "", ""],
+        [
+            "e",
+            "b",
+            "2",
+            "0.800 ± 1.271",
+            "0.500 ± 0.000",
+            "",
+            "yes",
+            "accuracy",
+            "seeds",
+        ],  # t(1) = 12.706
+        [
+            "e",
+            "a",
+            "2",
+            "0.550 ± 0.635",
+            "0.500 ± 0.000",
+            "0.126",
+            "",
+            "accuracy",
+            "seeds",
+        ],  # 2·atan(1/5)/π
+        ["e", "(ceiling)", "", "0.950", *[""] * 5],
     ]
 
 

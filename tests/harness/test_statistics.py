@@ -80,9 +80,10 @@ def test_paired_tests_handle_degenerate_samples():
     assert statistics.paired_tests(make_runs(a=[0.5, 0.6])).empty
 
 
-def test_paired_tests_use_sign_test_for_equal_differences():
-    (p,) = statistics.paired_tests(make_runs(a=[0.5, 0.7, 0.3], b=[0.4, 0.6, 0.2]))["p"]
-    assert p == stats.binomtest(3, 3).pvalue
+def test_paired_tests_find_constant_difference_but_no_rounding_error():
+    (test,) = statistics.paired_tests(make_runs(a=[1.0] * 5, b=[0.0] * 5)).itertuples()
+    assert (test.p, test.significant, test.low, test.high) == (0, True, 1, 1)
+    assert statistics.paired_tests(make_runs(a=[0.5, 0.7, 0.3], b=[0.4, 0.6, 0.2]))["p"][0] < 1e-9
     assert statistics.paired_tests(make_runs(a=[0.1 + 0.2] * 9, b=[0.3] * 9))["p"].tolist() == [1]
 
 
@@ -132,7 +133,7 @@ def test_paired_tests_above_agent_limit_are_conservative(monkeypatch):
     rng = np.random.default_rng(0)
     runs = make_runs(**{f"a{i}": i / 200 + rng.normal(0, 0.01, 6) for i in range(101)})
     best_pairs = statistics.paired_tests(runs)
-    monkeypatch.setattr(statistics, "MAX_AGENTS_FOR_ALL_PAIRS", 101)
+    monkeypatch.setattr(statistics.rankings, "MAX_AGENTS_FOR_ALL_PAIRS", 101)
     all_pairs = statistics.paired_tests(runs)
     assert (len(best_pairs), len(all_pairs)) == (100, 5050)
     assert (best_pairs["p_holm"] >= all_pairs["p_holm"][:100]).all()

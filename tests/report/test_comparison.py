@@ -15,6 +15,7 @@ def results():
     envs = {"one": make_small_env(), "two": make_small_env()}
     results = run_grid(envs, dict.fromkeys(ACCURACIES, "random"), seeds=3, jobs=1)
     results.table["accuracy"] = [value for values in ACCURACIES.values() for value in values] * 2
+    results.table["user_residuals"] = None  # they describe the replaced accuracies
     results.table["tuned_settings"] = ["alpha=0.5,name=<b>"] * 3 + [""] * 15
     return results
 

@@ -75,7 +75,7 @@ def test_report_shows_recommendation_metrics(results, tmp_path):
     page = report.write_report(results, tmp_path / "report.html").read_text()
     for text in ("Hits by round", "Exposure by item", "Episode return against diversity"):
         assert f"<b>{text}</b>" in page
-    for heading in ("First-time accuracy", "NDCG", "Gini index", "Hits at 10", "clicks"):
+    for heading in ("First-time accuracy", "NDCG", "Gini index", "Hits at 5", "clicks"):
         assert f"<th>{heading}</th>" in page
     assert "leaving is simulated" in page
     assert "of its recommendations are repeats" in page

@@ -9,9 +9,10 @@ from gorthaur_gym.harness.export import add_caveat_columns, format_p_value, list
 from gorthaur_gym.harness.paper_tables import rank_tests
 from gorthaur_gym.harness.paper_tables.rank_tests import FriedmanResult, InsufficientDataError
 from gorthaur_gym.harness.paper_tables.scores import build_score_table
-from gorthaur_gym.harness.paper_tables.table import Cell, Table, format_labels, format_metric
+from gorthaur_gym.harness.paper_tables.table import Cell, Table, describe_metrics, format_labels
+from gorthaur_gym.harness.simulation.metric import Metric
 from gorthaur_gym.harness.simulation.result import LEAVING_NOTE, TRAINED_NOTE
-from gorthaur_gym.harness.statistics import SIGNIFICANCE_LEVEL, prepare_runs
+from gorthaur_gym.harness.statistics import SIGNIFICANCE_LEVEL, compute_means
 from gorthaur_gym.plotting.critical_difference import draw_critical_difference
 
 MAX_DIAGRAM_AGENTS = 50
@@ -29,7 +30,9 @@ class Comparison:
     omissions: list[str] = field(default_factory=list)
 
 
-def build_comparison(runs: pd.DataFrame, metric: str, transpose: bool = False) -> Comparison:
+def build_comparison(
+    runs: pd.DataFrame, metric: str | Metric | None, transpose: bool = False
+) -> Comparison:
     """Compare the agents of `runs`, which may include failed runs."""
     comparison = Comparison(build_score_table(runs, metric, transpose))
     try:
@@ -51,7 +54,7 @@ def build_comparison(runs: pd.DataFrame, metric: str, transpose: bool = False) -
     return comparison
 
 
-def draw_diagram(result: FriedmanResult, runs: pd.DataFrame, metric: str) -> Figure:
+def draw_diagram(result: FriedmanResult, runs: pd.DataFrame, metric: str | Metric | None) -> Figure:
     env_count, agent_count = result.ranks.shape
     if agent_count > MAX_DIAGRAM_AGENTS:
         raise ValueError(
@@ -65,14 +68,16 @@ def draw_diagram(result: FriedmanResult, runs: pd.DataFrame, metric: str) -> Fig
         result.mean_ranks,
         posthoc_nemenyi_friedman(result.ranks),
         result.critical_difference,
-        f"Mean rank by {format_metric(metric)} over {env_count} environments"
+        f"Mean rank by {describe_metrics(runs, metric)} over {env_count} environments"
         + (subset if result.excluded_agents else ""),
         f"Friedman test: p {format_p_value(result.p, '= ')}",
         *_list_caveats(_select_compared_runs(result, runs)),
     )
 
 
-def _build_friedman_table(result: FriedmanResult, runs: pd.DataFrame, metric: str) -> Table:
+def _build_friedman_table(
+    result: FriedmanResult, runs: pd.DataFrame, metric: str | Metric | None
+) -> Table:
     env_count, agent_count = result.ranks.shape
     runs = _select_compared_runs(result, runs)
     notes = _list_caveats(runs)
@@ -89,7 +94,7 @@ def _build_friedman_table(result: FriedmanResult, runs: pd.DataFrame, metric: st
     data = result.mean_ranks.rename_axis("agent").reset_index(name="mean_rank")
     data = data.assign(envs=env_count, statistic=result.statistic, p=result.p)
     return Table(
-        f"Mean rank by {format_metric(metric)} over {env_count} environments (1 is best). "
+        f"Mean rank by {describe_metrics(runs, metric)} over {env_count} environments (1 is best). "
         f"Friedman test: χ²({agent_count - 1}) = {result.statistic:.2f}, "
         f"p {format_p_value(result.p, '= ')}. Nemenyi's critical difference at 5% is "
         f"{result.critical_difference:.2f}.",
@@ -100,9 +105,10 @@ def _build_friedman_table(result: FriedmanResult, runs: pd.DataFrame, metric: st
     )
 
 
-def _build_wilcoxon_table(runs: pd.DataFrame, metric: str) -> Table:
+def _build_wilcoxon_table(runs: pd.DataFrame, metric: str | Metric | None) -> Table:
     tests = rank_tests.run_wilcoxon_tests(runs, metric)
-    runs = prepare_runs(runs, metric).dropna(subset=metric)
+    measured = compute_means(runs, metric).stack().dropna().index
+    runs = runs[runs.set_index(["env", "agent"]).index.isin(measured)]
     notes = _list_caveats(runs)
     agent_count = len({*tests["agent"], *tests["other"]})
     unlisted_count = agent_count * (agent_count - 1) // 2 - len(tests)
@@ -125,7 +131,7 @@ def _build_wilcoxon_table(runs: pd.DataFrame, metric: str) -> Table:
         for row in tests.itertuples()
     ]
     return Table(
-        f"Two-sided Wilcoxon signed-rank tests of mean {format_metric(metric)}, paired by "
+        f"Two-sided Wilcoxon signed-rank tests of mean {describe_metrics(runs, metric)}, paired by "
         "environment. W/T/L: the first agent's wins, ties and losses. T: the smaller rank sum. "
         "Bold: significant at 5%, with Holm's correction over all pairs.",
         notes,

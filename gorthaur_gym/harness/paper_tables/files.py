@@ -12,6 +12,8 @@ from gorthaur_gym.harness.paper_tables.comparison import build_comparison
 from gorthaur_gym.harness.paper_tables.latex import render_latex
 from gorthaur_gym.harness.paper_tables.markdown import render_markdown
 from gorthaur_gym.harness.paper_tables.scores import build_settings_table
+from gorthaur_gym.harness.simulation.metric import Metric
+from gorthaur_gym.harness.statistics.runs import select_metrics
 from gorthaur_gym.plotting.style import write_figure
 
 _REQUIRED_COLUMNS = ("env", "agent", "seed", "accuracy", "simulated")
@@ -20,7 +22,7 @@ _REQUIRED_COLUMNS = ("env", "agent", "seed", "accuracy", "simulated")
 def write_paper_tables(
     results: pd.DataFrame,
     output_directory: str | os.PathLike[str],
-    metric: str = "accuracy",
+    metric: str | Metric | None = None,
     *,
     transpose: bool = False,
 ) -> list[Path]:
@@ -34,14 +36,17 @@ def write_paper_tables(
     Args:
         results: One row per run: the result of `benchmark`, or `load_results(...).table`.
         output_directory: Created if it does not exist.
-        metric: A numeric column of `results`, or "mix".
+        metric: The metric to rank by. Default: each environment's primary metric; if these differ,
+            `<metric>` is `primary`.
         transpose: Make environments the rows and agents the columns.
 
     Returns:
         The written paths, starting with `<metric>.tex`.
 
     Raises:
-        ValueError: A required column is missing, or no finished run has a value of `metric`.
+        TypeError: `results` is no DataFrame.
+        ValueError: A required column is missing, `metric` has no direction, or no finished run
+            has a value of it.
     """
     if not isinstance(results, pd.DataFrame):
         raise TypeError(
@@ -52,7 +57,11 @@ def write_paper_tables(
         raise ValueError(f"results lacks the columns {', '.join(missing_columns)}")
     runs = results.astype({"env": str, "agent": str})
     comparison = build_comparison(runs, metric, transpose)
-    stem = "_".join(re.findall(r"\w+", metric, re.ASCII))[:100] or "metric"
+    names = {selected.name for selected in select_metrics(runs, metric).values()}
+    stem = (
+        "_".join(re.findall(r"\w+", "primary" if len(names) > 1 else names.pop(), re.ASCII))[:100]
+        or "metric"
+    )
     tables = {
         stem: comparison.scores,
         f"{stem}-wilcoxon": comparison.wilcoxon,

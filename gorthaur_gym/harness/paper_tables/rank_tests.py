@@ -5,18 +5,22 @@ Reference: Demšar (2006), "Statistical Comparisons of Classifiers over Multiple
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
 
-from gorthaur_gym.harness import statistics
-from gorthaur_gym.harness.statistics import SIGNIFICANCE_LEVEL
+from gorthaur_gym.harness.simulation.metric import Metric
+from gorthaur_gym.harness.statistics import SIGNIFICANCE_LEVEL, apply_holm_correction
+from gorthaur_gym.harness.statistics.inference import merge_ties
+from gorthaur_gym.harness.statistics.rankings import compute_gains, select_pairs
+from gorthaur_gym.harness.statistics.runs import select_metrics
 
 MIN_ENVS = 2
 MIN_FRIEDMAN_AGENTS = 3
-_DECIMALS = 12  # rounding errors must not break ties
+_MAX_EXACT_ENVS = 200  # the exact distribution takes cubic time
 
 
 class InsufficientDataError(ValueError):
@@ -30,7 +34,10 @@ class FriedmanResult:
     Attributes:
         ranks: A row per compared environment and a column per compared agent; 1 is best.
         statistic: χ², corrected for ties.
-        excluded_agents, excluded_envs: Those that have results but are not compared.
+        p: The p-value of `statistic`.
+        critical_difference: The smallest significant difference between two mean ranks.
+        excluded_agents: The agents that have results but are not compared.
+        excluded_envs: The environments that have results but are not compared.
     """
 
     ranks: pd.DataFrame
@@ -46,11 +53,18 @@ class FriedmanResult:
         return self.ranks.mean().sort_values(kind="stable")
 
 
-def run_friedman_test(runs: pd.DataFrame, metric: str = "accuracy") -> FriedmanResult:
+def run_friedman_test(runs: pd.DataFrame, metric: str | Metric | None = None) -> FriedmanResult:
     """Test whether the agents' mean ranks differ, over the environments that have all of them.
 
     While those are fewer than half of the environments, or fewer than 2, the agent with the
     fewest results is excluded.
+
+    Args:
+        runs: A row per run.
+        metric: The metric to rank by. Default: each environment's primary metric.
+
+    Returns:
+        The ranks, the test and the critical difference.
 
     Raises:
         ValueError: Fewer than 3 agents or 2 environments remain.
@@ -81,26 +95,37 @@ def run_friedman_test(runs: pd.DataFrame, metric: str = "accuracy") -> FriedmanR
     )
 
 
-def run_wilcoxon_tests(runs: pd.DataFrame, metric: str = "accuracy") -> pd.DataFrame:
-    """Return a two-sided signed-rank test per pair of agents, over their common environments.
+def run_wilcoxon_tests(runs: pd.DataFrame, metric: str | Metric | None = None) -> pd.DataFrame:
+    """Compare each pair of agents by a two-sided signed-rank test over their common environments.
 
-    Columns: `agent` (the one with the larger rank sum), `other`, `envs`, the `wins`, `ties` and
-    `losses` of `agent`, `statistic` (the smaller rank sum; the ranks of ties are split), `p`,
-    `p_holm` (corrected over all pairs) and `significant`. With fewer than 2 common environments,
-    `p` is NaN. With more than 100 agents, only the pairs with the best-ranked one are listed.
+    The p-value is exact, also with ties, for up to 200 environments. If their metrics differ, each
+    environment's means are divided by their largest magnitude. With more than 100 agents, only
+    the pairs with the best-ranked one are listed.
+
+    Args:
+        runs: A row per run.
+        metric: The metric to compare. Default: each environment's primary metric.
+
+    Returns:
+        A row per pair, with `agent` (the one with the larger rank sum), `other`, `envs`, the
+        `wins`, `ties` and `losses` of `agent`, `statistic` (the smaller rank sum; the ranks of
+        ties are split), `p` (NaN with fewer than 2 common environments), `p_holm` (corrected over
+        all pairs) and `significant`.
 
     Raises:
         ValueError: There are fewer than 2 agents or 2 environments.
     """
     gains = _compute_gains(runs, metric, "the Wilcoxon test", 2)
+    if len({selected.name for selected in select_metrics(runs, metric).values()}) > 1:
+        gains = gains.div(gains.abs().max(axis=1).replace(0, 1), axis=0)
     mean_ranks = gains.rank(axis=1, ascending=False, pct=True).mean()
     agents = mean_ranks.sort_values(kind="stable").index
     values = gains[agents].to_numpy()
     table = pd.DataFrame(
-        _test_pair(agents[first], agents[second], values[:, first] - values[:, second])
-        for first, second in zip(*statistics.select_pairs(len(agents)), strict=True)
+        _test_pair(agents[first], agents[second], values[:, [first, second]])
+        for first, second in zip(*select_pairs(len(agents)), strict=True)
     )
-    p_holm = statistics.apply_holm_correction(table["p"], math.comb(len(agents), 2) - len(table))
+    p_holm = apply_holm_correction(table["p"], math.comb(len(agents), 2) - len(table))
     return table.assign(p_holm=p_holm, significant=p_holm < SIGNIFICANCE_LEVEL)
 
 
@@ -115,13 +140,17 @@ def count_required_envs(pair_count: int) -> int:
     return math.floor(math.log2(2 * pair_count / SIGNIFICANCE_LEVEL)) + 1
 
 
-def _test_pair(agent: str, other: str, differences: NDArray[np.float64]) -> dict[str, object]:
-    differences = differences[~np.isnan(differences)].round(_DECIMALS)
-    if np.sign(differences) @ stats.rankdata(abs(differences)) < 0:
+def _test_pair(agent: str, other: str, gains: NDArray[np.float64]) -> dict[str, object]:
+    gains = gains[~np.isnan(gains).any(axis=1)]
+    differences = gains[:, 0] - gains[:, 1]
+    ranks = stats.rankdata(merge_ties(abs(differences), scale=gains))
+    if np.sign(differences) @ ranks < 0:
         agent, other, differences = other, agent, -differences
     statistic = p = math.nan
     if len(differences) >= MIN_ENVS:
-        statistic, p = stats.wilcoxon(differences, zero_method="zsplit")
+        loss_sum, signed_ranks = ranks[differences < 0].sum(), ranks[differences != 0]
+        statistic = loss_sum + ranks[differences == 0].sum() / 2
+        p = min(2 * _compute_lower_tail(tuple(np.sort(signed_ranks)), loss_sum), 1.0)
     return {
         "agent": agent,
         "other": other,
@@ -134,15 +163,31 @@ def _test_pair(agent: str, other: str, differences: NDArray[np.float64]) -> dict
     }
 
 
+@lru_cache(maxsize=4096)
+def _compute_lower_tail(ranks: tuple[float, ...], rank_sum: float) -> float:
+    """Return the probability that a uniformly random subset of `ranks` sums to at most `rank_sum`.
+
+    SciPy's exact distribution assumes that there is no tie.
+    """
+    if len(ranks) > _MAX_EXACT_ENVS:
+        return stats.norm.cdf(rank_sum, sum(ranks) / 2, math.hypot(*ranks) / 2)
+    probabilities = np.zeros(round(2 * rank_sum) + 1)  # by doubled sum, which is an integer
+    probabilities[0] = 1
+    for step in (round(2 * rank) for rank in ranks):
+        probabilities[step:] += probabilities[:-step]
+        probabilities /= 2
+    return probabilities.sum()
+
+
 def _compute_gains(
-    runs: pd.DataFrame, metric: str, test_name: str, min_agent_count: int
+    runs: pd.DataFrame, metric: str | Metric | None, test_name: str, min_agent_count: int
 ) -> pd.DataFrame:
     """Return the means by environment and agent, negated if lower is better."""
-    means = statistics.compute_means(runs, metric).dropna(how="all").dropna(axis=1, how="all")
+    means = compute_gains(runs, metric).dropna(how="all").dropna(axis=1, how="all")
     for noun, count, minimum in (
         ("environments", means.shape[0], MIN_ENVS),
         ("agents", means.shape[1], min_agent_count),
     ):
         if count < minimum:
             raise InsufficientDataError(f"{test_name} needs at least {minimum} {noun}, not {count}")
-    return -means if statistics.is_minimized(metric) else means
+    return means

@@ -8,63 +8,112 @@ import pandas as pd
 
 from gorthaur_gym.harness import statistics
 from gorthaur_gym.harness.export import add_caveat_columns, list_notes, list_tuned_settings
-from gorthaur_gym.harness.paper_tables.table import Cell, Table, format_labels, format_metric
+from gorthaur_gym.harness.paper_tables.table import (
+    Cell,
+    Table,
+    describe_metrics,
+    format_labels,
+    format_metric,
+)
+from gorthaur_gym.harness.simulation.metric import Metric
 from gorthaur_gym.harness.simulation.result import LEAVING_NOTE, TRAINED_NOTE
+from gorthaur_gym.harness.statistics.inference import SEEDS_AND_USERS, merge_ties
+from gorthaur_gym.harness.statistics.rankings import estimate_groups
+from gorthaur_gym.harness.statistics.runs import select_metrics
 
 _KEYS = ["env", "agent"]
+_SCORE_COLUMNS = [
+    *_KEYS,
+    "mean",
+    "low",
+    "high",
+    "seeds",
+    "p_holm",
+    "status",
+    "ranked_by",
+    "uncertainty",
+]
 _MISSING = "–"
 _MARKER_NOTES = {
     "*": "Simulated data.",
     "‡": f"{LEAVING_NOTE.capitalize()}.",
     "†": "The agent was trained before the run.",
     "?": "Not tested: fewer than 2 seeds in common with the best.",
+    "§": "The interval and the test cover the seeds only, on these users.",
 }
 _TIE_LEGEND = (
-    " {tie_style}: not significantly worse than the best (two-sided t-tests paired by seed, at 5%,"
+    " {tie_style}: not significantly worse than the best (two-sided paired t-tests, at 5%,"
     " with Holm's correction over the pairs of each environment)."
 )
 
 
-def compute_scores(runs: pd.DataFrame, metric: str = "accuracy") -> pd.DataFrame:
-    """Return one row per environment and agent that has a value of `metric`.
+def compute_scores(runs: pd.DataFrame, metric: str | Metric | None = None) -> pd.DataFrame:
+    """Compare each agent with the best one of its environment.
 
-    Columns: `env`, `agent`, `mean` with its 95% confidence interval `low` to `high`, `seeds`,
-    `p_holm` (from `statistics.paired_tests`, against the environment's best agent) and `status`:
-    "best" (the best mean, possibly shared), "tied" (not significantly worse), "worse", or
-    "untested" (fewer than two seeds in common with the best).
+    Args:
+        runs: A row per run.
+        metric: The metric to rank by. Default: each environment's primary metric.
+
+    Returns:
+        A row per environment and agent that has a value of the metric, with `env`, `agent`, `mean`
+        with its 95% confidence interval `low` to `high`, `seeds`, `p_holm` (from
+        `statistics.paired_tests`, against the best agent), `status`, `ranked_by` and `uncertainty`
+        (what the interval and the test cover). `status` is "best" (the best mean, possibly
+        shared), "tied" (not significantly worse), "worse", or "untested" (fewer than two seeds in
+        common with the best).
+
+    Raises:
+        ValueError: `metric` is unknown or has no direction, or two rows are the same run.
     """
-    measured = statistics.prepare_runs(runs, metric).dropna(subset=metric)
-    groups = measured.groupby(_KEYS, sort=False, observed=True)[metric]
-    mean, margin = statistics.estimate_mean(groups)
-    scores = pd.DataFrame(
-        {"mean": mean, "low": mean - margin, "high": mean + margin, "seeds": groups.count()}
-    )
-    tests = statistics.paired_tests(runs, metric)
-    is_against_best = tests["agent"] == tests.groupby("env")["agent"].transform("first")
-    tests = tests[is_against_best].set_index(["env", "other"]).reindex(scores.index)
-    sign = -1 if statistics.is_minimized(metric) else 1
-    best_mean = (sign * mean).groupby("env", observed=True).transform("max")
+    runs = statistics.prepare_runs(runs, metric)
+    metrics, tests = select_metrics(runs, metric), statistics.paired_tests(runs, metric)
+    tables = [
+        _compute_env_scores(env_runs, tests[tests["env"] == env], metrics[env]).assign(env=env)
+        for env, env_runs in runs.groupby("env", sort=False, observed=True)
+        if env_runs[metrics[env].name].notna().any()
+    ]
+    scores = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+    return scores.reindex(columns=_SCORE_COLUMNS)
+
+
+def _compute_env_scores(runs: pd.DataFrame, tests: pd.DataFrame, metric: Metric) -> pd.DataFrame:
+    runs = runs.dropna(subset=metric.name)
+    groups = runs.groupby("agent", sort=False, observed=True).indices
+    estimates = estimate_groups(runs, [metric.name], list(groups.values()))
+    scores = pd.DataFrame({key: value[:, 0] for key, value in estimates.items()}, list(groups))
+    gains = merge_ties(metric.sign * scores["mean"])
+    tests = tests[tests["agent"] == scores.index[gains.argmax()]].set_index("other")
+    scores.update(tests["uncertainty"])
+    tests = tests.reindex(scores.index)
     conditions = {
-        "best": np.isclose(sign * mean, best_mean, rtol=1e-12, atol=0),
+        "best": gains == gains.max(),
         "untested": tests["p_holm"].isna(),
         # With unequal seeds, the best mean can be significantly behind on the common ones.
-        "worse": tests["significant"].eq(True) & (sign * tests["difference"] > 0),
+        "worse": tests["significant"].eq(True) & (metric.sign * tests["difference"] > 0),
     }
     status = np.select(list(conditions.values()), list(conditions), "tied")
-    return scores.assign(p_holm=tests["p_holm"].astype(float), status=status).reset_index()
+    scores = scores.assign(p_holm=tests["p_holm"], status=status, ranked_by=metric.name)
+    return scores.reset_index(names="agent")
 
 
-def build_score_table(runs: pd.DataFrame, metric: str, transpose: bool = False) -> Table:
+def build_score_table(
+    runs: pd.DataFrame, metric: str | Metric | None, transpose: bool = False
+) -> Table:
     """Return a row per agent and a column per environment, or the reverse with `transpose`."""
-    scores = compute_scores(runs, metric)
+    scores, metrics = compute_scores(runs, metric), select_metrics(runs, metric)
     if scores.empty:
-        raise ValueError(f"no finished run has a value of metric {metric!r}")
+        raise ValueError(f"no finished run has a value of metric {metric or 'accuracy'!r}")
     envs, agents = (
         [label for label in runs[key].unique() if label in set(scores[key])] for key in _KEYS
     )
     seed_count = scores["seeds"].max()
-    cells = _format_scores(scores, runs, metric)
+    cells = _format_scores(scores, runs)
     corner, header = "Agent", list(_format_envs(runs, envs).values())
+    if scores["ranked_by"].nunique() > 1:
+        header = [
+            cell._replace(text=f"{cell.text} ({format_metric(metrics[cell.text].name)})")
+            for cell in header
+        ]
     labels = [Cell(agent) for agent in agents]
     body = [[cells.get((env, agent), Cell(_MISSING)) for env in envs] for agent in agents]
 
@@ -87,10 +136,13 @@ def build_score_table(runs: pd.DataFrame, metric: str, transpose: bool = False) 
     if transpose:
         corner, header, labels = "Environment", labels, header
         body = [list(column) for column in zip(*body, strict=True)]
-    name = format_metric(metric)
-    direction = "lower" if statistics.is_minimized(metric) else "higher"
-    caption = f"Mean {name} ({direction} is better) " + (
-        f"over {seed_count} seeds, ± the half-width of its 95% confidence interval."
+    directions = {"lower" if metrics[env].sign < 0 else "higher" for env in envs}
+    suffix = f" ({directions.pop()} is better)" if len(directions) == 1 else ""
+    has_users = (scores["uncertainty"] == SEEDS_AND_USERS).any()
+    scope = "the seeds and the sample of users" if has_users else "the seeds only, on these users"
+    caption = f"Mean {describe_metrics(runs, metric)}{suffix} " + (
+        f"over {seed_count} seeds, ± the half-width of its 95% confidence interval. "
+        f"Intervals and tests cover {scope}."
         if seed_count > 1
         else "of one seed. Intervals and tests need at least 2 seeds."
     )
@@ -120,20 +172,20 @@ def build_settings_table(runs: pd.DataFrame) -> Table | None:
     )
 
 
-def _format_scores(
-    scores: pd.DataFrame, runs: pd.DataFrame, metric: str
-) -> dict[tuple[str, str], Cell]:
+def _format_scores(scores: pd.DataFrame, runs: pd.DataFrame) -> dict[tuple[str, str], Cell]:
+    has_users = (scores["uncertainty"] == SEEDS_AND_USERS).any()
     seed_count = scores["seeds"].max()
     decimals = scores["mean"].abs().groupby(scores["env"]).max().map(_choose_decimals)
     trained = {(env, agent) for env, agent, notes in list_notes(runs) if TRAINED_NOTE in notes}
     censored = set()
-    if metric == "rounds_to_recover" and "recovered" in runs:
+    if set(scores["ranked_by"]) == {"rounds_to_recover"} and "recovered" in runs:
         censored = set(runs.loc[runs["recovered"] < 1, _KEYS].itertuples(index=False, name=None))
 
     def format_score(row: Any) -> Cell:
         key, spec = (row.env, row.agent), f"z,.{decimals[row.env]}f"
         marker = "†" if key in trained else ""
         marker += "?" if row.status == "untested" and seed_count > 1 else ""
+        marker += "§" if has_users and row.uncertainty != SEEDS_AND_USERS else ""
         marker += f"({row.seeds})" if row.seeds < seed_count else ""
         text = ("≥" if key in censored else "") + format(row.mean, spec).replace("-", "−")
         margin = "" if pd.isna(row.high) else format(row.high - row.mean, spec)

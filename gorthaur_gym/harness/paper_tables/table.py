@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from gorthaur_gym.harness.simulation.custom_metrics import RESERVED_NAMES
+from gorthaur_gym.harness.simulation.metric import Metric
+from gorthaur_gym.harness.simulation.metric_table import METRICS
+from gorthaur_gym.harness.statistics.runs import select_metrics
 
 _MAX_LISTED_LABELS = 12
 
@@ -53,4 +55,10 @@ def format_labels(labels: Iterable[str]) -> str:
 
 def format_metric(metric: str) -> str:
     """Return a built-in metric's name in words, and a custom one unchanged."""
-    return metric.replace("_", " ") if metric in RESERVED_NAMES else metric
+    return metric.replace("_", " ") if metric in METRICS else metric
+
+
+def describe_metrics(runs: pd.DataFrame, metric: str | Metric | None) -> str:
+    """Return the metric that ranks `runs`, in words."""
+    names = dict.fromkeys(format_metric(m.name) for m in select_metrics(runs, metric).values())
+    return f"primary metric ({' or '.join(names)})" if len(names) > 1 else "".join(names)

@@ -1,6 +1,7 @@
 """Conversion of a run's `Result` or exception to the columns of its row."""
 
 import hashlib
+import json
 import traceback
 from itertools import pairwise
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 
 from gorthaur_gym.core.metrics import compute_diversity_from_sums
 from gorthaur_gym.harness.results.schema import RunRow
+from gorthaur_gym.harness.results.user_residuals import encode_user_residuals
+from gorthaur_gym.harness.simulation.metric_table import METRICS
 from gorthaur_gym.harness.simulation.result import IDENTITY_FIELDS, Result
 from gorthaur_gym.harness.simulation.trial_metrics import compute_target_shortfall, get_metric_value
 
@@ -30,8 +33,26 @@ def make_result_row(result: Result) -> RunRow:
         "members": result.get_member_rows(),
         "phases": result.get_phase_rows() if result.marks else [],
         "episode_hits": result.hits_by_round[:_MAX_EPISODE_POINTS],
+        "primary_metric": result.primary_metric,
+        "metric_definitions": _encode_metric_definitions(result),
+        "user_residuals": encode_user_residuals(result),
+        "unavailable_arms": np.flatnonzero(~result._counted_arms),
         **_compute_curves(result),
     }
+
+
+def _encode_metric_definitions(result: Result) -> str | None:
+    """Return the fields of `MetricSpec` that the metric table lacks for this run, as JSON."""
+    definitions: dict[str, Any] = {
+        name: {"direction": "maximize", "in_terminal": False}
+        for segment in result.segment_accuracies
+        if (name := f"{segment}_accuracy") not in METRICS
+    }
+    definitions |= {
+        name: {"direction": m.direction, "heading": m.heading or name, "decimals": int(m.decimals)}
+        for name, m in result.metric_definitions.items()
+    }
+    return json.dumps(definitions) if definitions else None
 
 
 def make_trial_row(result: Result, metric: str) -> RunRow:

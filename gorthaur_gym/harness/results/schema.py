@@ -8,8 +8,9 @@ import pyarrow as pa
 RunRow = dict[str, Any]  # values by column of `SCHEMA`; an absent column is null
 RunKey = tuple[str, str, int]  # environment key, agent key, seed
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CURVE_METRICS = ("accuracy", "diversity", "window_accuracy", "window_diversity")
+RANKING_COLUMNS = ("primary_metric", "metric_definitions", "user_residuals")
 
 _STRING, _INTEGER, _FLOAT = pa.string(), pa.int64(), pa.float64()
 _MEMBER = pa.struct({"member": _STRING, "share": _FLOAT, "accuracy": _FLOAT, "diversity": _FLOAT})
@@ -20,6 +21,7 @@ _PHASE = pa.struct(
 _TRIAL = pa.struct(
     {"trial": _INTEGER, "settings": _STRING, "value": _FLOAT, "target_shortfall": _FLOAT}
     | {"is_best": pa.bool_(), "seconds": _FLOAT, "error": _STRING}
+    | {"confirmed_value": _FLOAT, "p": _FLOAT}  # added in format 3
 )
 SCHEMA = pa.schema(
     {
@@ -44,6 +46,9 @@ SCHEMA = pa.schema(
         "arm_names": pa.list_(_STRING),  # in a command's first row for each environment
         "tuned_settings": _STRING,
         "trials": pa.list_(_TRIAL),  # of the tuning that preceded the run
+        # Added in format 3.
+        **dict.fromkeys(RANKING_COLUMNS, _STRING),
+        "unavailable_arms": pa.list_(_INTEGER),  # those that count in no metric
     },
     metadata={"gorthaur-results": str(FORMAT_VERSION)},
 )

@@ -13,6 +13,9 @@ runs: one row per finished run.
     checksum, env_settings, agent_settings, versions: the provenance; the last three are JSON
     notes: statements that must accompany the metrics, or None
     omitted_metrics: why metrics are absent, or None
+    primary_metric: the metric that ranks the environment by default
+    metric_definitions, user_residuals: the directions of custom metrics, and each user's
+        contribution to the metrics, as JSON; `harness.statistics` reads them
     tuned_settings: the values that tuning selected, as `key=value,...`; empty if untuned
 superseded: like `table`, for runs that were repeated with the same labels and settings after code
     or input files changed. The other tables exclude them.
@@ -25,14 +28,16 @@ curves: up to 100 points per run, at the same rounds for all runs in an environm
 episode_curves: `round` within an episode, up to 1,000, and the mean cumulative `hits`.
 members: `member`, `share`, `accuracy` and `diversity`, for each member of a portfolio.
 member_curves: `member`, `round` and its `share` of the rounds since the previous point.
-arms: `arm` (the index), `name`, `pulls` and `share`, for each arm.
+arms: `arm` (the index), `name`, `pulls`, `share` and `available` (in any round), for each arm.
 phases: `phase`, `start`, `rounds`, `accuracy`, `diversity` and `rounds_to_recover`, for each
     interval between change points, in the runs that have any.
 
 Two tables have `env` and `agent`, but no `seed`:
 
 trials: one row per tuning trial, with `trial` (0 is the agent as given), `settings`, `value` (the
-    tuning metric), `target_shortfall` (0 if its targets were met), `is_best`, `seconds`, `error`.
+    tuning metric), `target_shortfall` (0 if its targets were met), `is_best`, `seconds`, `error`,
+    `confirmed_value` (the mean on fresh seeds, of the default and the finalist) and `p` (one-sided,
+    of the finalist against the default).
 skipped: one row per agent that does not apply to an environment of a tuned grid, with `reason`.
 """
 
@@ -51,18 +56,28 @@ import pyarrow.compute as pc
 
 from gorthaur_gym.harness.results.directory import ResultStore
 from gorthaur_gym.harness.results.index import Index
-from gorthaur_gym.harness.results.schema import CURVE_METRICS, iter_columns
+from gorthaur_gym.harness.results.schema import CURVE_METRICS, RANKING_COLUMNS, iter_columns
 from gorthaur_gym.harness.results.selection import Selection
-from gorthaur_gym.harness.simulation.result import TEXT_FIELDS
+from gorthaur_gym.harness.simulation.metric_table import REFERENCE_LINES
+from gorthaur_gym.harness.simulation.result import LEAVING_NOTE, TEXT_FIELDS
 
 _ID_COLUMNS = ["env", "agent", "seed"]
-_STANDARD_METRICS = ["accuracy", "diversity", "regret", "new_user_accuracy"]
-_REFERENCE_METRICS = ["uniform", "best_arm", "ceiling"]
+_STANDARD_METRICS = ["accuracy", "diversity", "regret", "new_user_accuracy"]  # also of failed runs
 _PROVENANCE_COLUMNS = ["checksum", "env_settings", "agent_settings", "versions"]
 
 
 def load_results(folder: str | os.PathLike[str]) -> "Results":
-    """Return the runs of all commands that wrote to a results directory."""
+    """Read a results directory, without modifying it.
+
+    Args:
+        folder: The `out` of `benchmark` or of `gorthaur bench`.
+
+    Returns:
+        The runs of all commands that wrote to it.
+
+    Raises:
+        ValueError: It has no results, a corrupt run file, or the format of a newer release.
+    """
     results = Results(*ResultStore(Path(folder)).read())
     if superseded_count := len(results.superseded):
         logging.getLogger(__name__).warning(
@@ -170,11 +185,17 @@ class Results:
         runs = zip(self._current["env"].to_pylist(), arm_counts, strict=True)
         codes = _concatenate_integers(env_codes[env][:arm_count] for env, arm_count in runs)
         run_indices = np.arange(len(arm_counts)).repeat(arm_counts)
+        is_available = np.ones(len(pulls), bool)
+        offsets = (arm_counts.cumsum() - arm_counts).repeat(
+            self._get_list_lengths("unavailable_arms")
+        )
+        is_available[offsets + self._flatten_column("unavailable_arms")] = False
         columns = {
             "arm": _concatenate_integers(map(np.arange, arm_counts)),
             "name": pd.Categorical.from_codes(codes, categories),
             "pulls": pulls,
             "share": pulls / np.bincount(run_indices, pulls)[run_indices],
+            "available": is_available,
         }
         return self._build_long_table(arm_counts, columns)
 
@@ -212,7 +233,7 @@ def _build_run_table(records: pa.Table) -> pd.DataFrame:
     for name in TEXT_FIELDS:
         text_fields[name] = pd.Series([row.get(name) for row in text_rows], dtype=object)
     metrics = pd.DataFrame([dict(row or ()) for row in records["figures"].to_pylist()])
-    names = dict.fromkeys([*_STANDARD_METRICS, *metrics, *_REFERENCE_METRICS])
+    names = dict.fromkeys([*_STANDARD_METRICS, *metrics, *REFERENCE_LINES])
     metrics = metrics.reindex(columns=[name for name in names if name not in text_fields]).astype(
         float
     )
@@ -221,7 +242,17 @@ def _build_run_table(records: pa.Table) -> pd.DataFrame:
     details["tuned_settings"] = records["tuned_settings"].fill_null("").to_pandas()
     provenance = records.select([*_PROVENANCE_COLUMNS, "error"]).to_pandas()
     labels = records.select(_ID_COLUMNS).to_pandas()
-    return pd.concat([labels, metrics, text_fields, details, provenance], axis=1)
+    ranking = records.select(RANKING_COLUMNS).to_pandas()
+    table = pd.concat([labels, metrics, text_fields, details, provenance, ranking], axis=1)
+    return table.assign(primary_metric=get_primary_metrics(table))
+
+
+def get_primary_metrics(runs: pd.DataFrame) -> pd.Series:
+    """Return each run's primary metric. Formats 1 and 2 lack it, but note simulated leaving."""
+    names, notes = (runs.get(name, [None] * len(runs)) for name in ("primary_metric", "notes"))
+    leaving_metric = "episode_return" if "episode_return" in runs else "accuracy"
+    defaults = [leaving_metric if LEAVING_NOTE in str(text) else "accuracy" for text in notes]
+    return pd.Series(names, runs.index, str).fillna(pd.Series(defaults, runs.index, str))
 
 
 def _concatenate_integers(arrays: Iterable[Any]) -> Any:

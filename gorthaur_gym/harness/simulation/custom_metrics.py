@@ -22,7 +22,7 @@ RESERVED_NAMES = {
     *("n_arms", "seconds", "marks", "checksum", "env_settings", "agent_settings", "versions"),
     *("error", "rank", "seeds", "on_front", "environment", "front", "p", "target", "reference"),
     *("target_status", "tuned_settings", "primary_metric", "metric_definitions", "user_residuals"),
-    *("ranked_by", "uncertainty"),
+    "ranked_by",
 }
 
 
@@ -51,7 +51,8 @@ def validate_metrics(metrics: Any, envs: Iterable[gym.Env[Any, Any]]) -> dict[st
             f"found {invalid[0]!r}"
         )
     names, reserved = [m.name for m in metrics], RESERVED_NAMES | set(list_metrics(envs, {}))
-    reserved |= {f"{name}_{bound}" for name in (*reserved, *names) for bound in ("low", "high")}
+    suffixes = "low", "high", "uncertainty"
+    reserved |= {f"{name}_{suffix}" for name in (*reserved, *names) for suffix in suffixes}
     for name in names:
         if name in reserved or names.count(name) > 1:
             cause = "a built-in column" if name in reserved else "repeated"

@@ -135,7 +135,13 @@ _ROWS: list[MetricSpec] = [
         "mean_rating", "Mean rating", requires=("ratings",), section=LEADERBOARD, decimals=2
     ),
     # `Result.segment_accuracies` supplies it, as for any segment.
-    _define_metric("critical_accuracy", "Critical situations", function=None, section=LEADERBOARD),
+    _define_metric(
+        "critical_accuracy",
+        "Critical situations",
+        function=None,
+        section=LEADERBOARD,
+        short_heading="critical",
+    ),
     _define_metric(
         "coverage",
         "Coverage",

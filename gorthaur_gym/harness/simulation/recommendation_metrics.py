@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gorthaur_gym.core.metrics import compute_jaccard_distances
 from gorthaur_gym.datasets.dataset import Dataset
+from gorthaur_gym.envs.scenario import Scenario
 
 type UserTotals = tuple[NDArray[Any], NDArray[Any]]  # numerators and denominators, by user index
 
@@ -30,6 +31,7 @@ class RunRecord:
         rows: The dataset row of each round.
         actions, rewards: Arrays of shape (rounds, slots).
         available_arms: A mask of the arms that were available in any round.
+        scenario: The phases and the protocol that the rounds followed.
     """
 
     dataset: Dataset
@@ -37,6 +39,7 @@ class RunRecord:
     actions: NDArray[Any]
     rewards: NDArray[np.float64]
     available_arms: NDArray[np.bool_]
+    scenario: Scenario | None = None
 
     @cached_property
     def metrics(self) -> dict[str, float]:

@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 
 from gorthaur_gym.harness.simulation.recommendation_metrics import UserTotals, get_episode_steps
 
-_NORMAL_QUANTILE = 1.96
-
 
 def count_rounds(result: Any) -> NDArray[Any]:
     return result.record.slot_counts / result.slate_size
@@ -77,17 +75,23 @@ def linearize_entropy(result: Any) -> UserTotals:
 
 
 def linearize_quantile(result: Any, level: float) -> UserTotals:
-    """Linearize a quantile of the users' accuracies, with Woodruff's estimate of its slope."""
+    """Linearize a quantile of the users' accuracies, scaled to its bootstrap standard error."""
     reward_sums, slot_counts = sum_rewards(result)
     has_arrived, accuracies = slot_counts > 0, reward_sums / slot_counts.clip(min=1)
-    width = min(level, _NORMAL_QUANTILE * np.sqrt(level * (1 - level) / has_arrived.sum()))
-    low, value, high = np.quantile(accuracies[has_arrived], [level - width, level, level + width])
-    # Many users can tie at the quantile; they count on the side that splits closer to `level`.
-    is_above = min(
-        (has_arrived & (accuracies > value), has_arrived & (accuracies >= value)),
-        key=lambda mask: abs(1 - mask.sum() / has_arrived.sum() - level),
+    values = np.sort(accuracies[has_arrived])
+    # The rank that the quantile of a resample takes is about normal (Maritz and Jarrett, 1978).
+    rank_variance = len(values) * level * (1 - level)
+    weights = np.exp(
+        -((np.arange(len(values)) + 0.5 - level * len(values)) ** 2) / (2 * rank_variance)
     )
-    return is_above * (high - low) / (2 * width), has_arrived
+    variance = np.cov(values, aweights=weights, ddof=0)
+    # Many users can tie at the quantile; they count on the side that gives the more even split.
+    quantile = np.quantile(values, level)
+    splits = (has_arrived & (accuracies > quantile), has_arrived & (accuracies >= quantile))
+    is_above = max(splits, key=lambda mask: mask[has_arrived].var())
+    return is_above * np.sqrt(
+        variance * len(values) / (is_above[has_arrived].var() or 1)
+    ), has_arrived
 
 
 def _sum_arm_values(result: Any, values: NDArray[Any]) -> UserTotals:

@@ -43,8 +43,8 @@ def compile_latex(directory, class_options=""):
 def test_scores_mark_ties_by_paired_tests(metric):
     scores = compute_scores(make_runs({"e": ACCURACIES}), metric).set_index("agent")
     assert scores["status"].to_dict() == {"near": "tied", "best": "best", "far": "worse"}
-    assert scores["p_holm"]["near"] == pytest.approx(2 * (1 - (12 / 14) ** 0.5))
-    assert scores["p_holm"]["far"] == pytest.approx(3 * (1 - (2700 / 2702) ** 0.5))
+    assert scores["p_holm"]["near"] == pytest.approx(1 - (12 / 14) ** 0.5)
+    assert scores["p_holm"]["far"] == pytest.approx(2 * (1 - (2700 / 2702) ** 0.5))
 
 
 def test_scores_mark_tie_that_only_the_correction_causes():
@@ -118,7 +118,7 @@ def test_tables_state_caveats_and_tuned_settings(tmp_path):
 def test_special_labels_stay_text(tmp_path):
     metric = "../%_{tie_style}"
     runs = make_random_runs(SPECIAL_LABELS[:3], SPECIAL_LABELS).rename(columns={"regret": metric})
-    paths = write_paper_tables(runs.assign(tuned_settings="=a_b%"), tmp_path, metric)
+    paths = write_paper_tables(runs.assign(tuned_settings="=a_b%"), tmp_path, f"{metric}:minimize")
     assert {path.parent for path in paths} == {tmp_path}
     assert set(SPECIAL_LABELS) <= set(parse_markdown_cells(paths[1]))
     for path in tmp_path.glob("*.csv"):

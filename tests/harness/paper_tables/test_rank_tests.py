@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from gorthaur_gym.harness.paper_tables import run_friedman_test, run_wilcoxon_tests
 from gorthaur_gym.harness.paper_tables.comparison import build_comparison
+from gorthaur_gym.harness.statistics import leaderboard, mean_ranks
 from paper_table_support import make_random_runs, make_runs
 
 CLASSIFIERS = ["C4.5", "C4.5+m", "C4.5+cf", "C4.5+m+cf"]
@@ -55,6 +57,41 @@ def test_wilcoxon_tests_are_exact_and_corrected():
 
     table = build_comparison(make_matrix_runs(rows[:6]), "accuracy").wilcoxon
     assert table.notes == ["Too few environments: no pair can be significant with fewer than 7."]
+
+
+def test_wilcoxon_tests_stay_exact_with_a_tie():
+    rows = np.random.default_rng(0).uniform(0.1, 0.5, (14, 12))
+    rows[:, 0] = [rows[0, 1], *[0.9] * 13]
+    tests = run_wilcoxon_tests(make_matrix_runs(rows[:, :2]))
+    assert tests[["wins", "ties", "p"]].to_numpy().tolist() == [[13, 1, 2 / 2**13]]
+    rows[0] = 0.5
+    tests = run_wilcoxon_tests(make_matrix_runs(rows, "abcdefghijkl")).query("agent == 'a'")
+    assert tests["p_holm"].round(3).tolist() == [0.016] * 11
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_wilcoxon_test_with_tied_ranks_matches_enumeration(seed):
+    differences = np.random.default_rng(seed).integers(-2, 5, 9)
+    runs = make_matrix_runs([[0.1 * (3 + value), 0.3] for value in differences])
+    expected = stats.wilcoxon(differences, zero_method="zsplit", method=stats.PermutationMethod())
+    (row,) = run_wilcoxon_tests(runs).itertuples()
+    assert (row.statistic, row.p) == pytest.approx(tuple(expected))
+
+
+def test_wilcoxon_test_of_many_environments_matches_normal_approximation():
+    rows = np.random.default_rng(0).random((210, 2))
+    (p,) = run_wilcoxon_tests(make_matrix_runs(rows))["p"]
+    assert p == pytest.approx(stats.wilcoxon(*rows.T, method="asymptotic").pvalue)
+
+
+@pytest.mark.parametrize("scale", [1, 1e6])
+def test_rounding_error_is_a_tie_in_every_ranking(scale):
+    runs = make_matrix_runs([[(0.1 + 0.7) * scale, 0.8 * scale, 0.1]] * 3).assign(diversity=0.5)
+    assert run_friedman_test(runs).mean_ranks.tolist() == [1.5, 1.5, 3]
+    assert mean_ranks(runs)["mean_rank"].tolist() == [1.5, 1.5, 3]
+    assert run_wilcoxon_tests(runs)["ties"].tolist() == [3, 0, 0]
+    assert leaderboard(runs)["rank"].tolist() == [1, 1, 3] * 3
+    assert leaderboard(runs)["on_front"].tolist() == [True, True, False] * 3
 
 
 def test_wilcoxon_tests_use_common_environments():

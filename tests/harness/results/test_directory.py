@@ -146,11 +146,11 @@ def test_deleted_runs_count_as_missing(tmp_path):
 
 
 def test_newer_format_raises_and_is_not_modified(tmp_path):
-    (tmp_path / "gorthaur.json").write_text(json.dumps({"version": 3}))
+    (tmp_path / "gorthaur.json").write_text(json.dumps({"version": 4}))
     for function in (gg.load_results, run_benchmark):
-        with pytest.raises(ValueError, match=r"format version 3.*upgrade"):
+        with pytest.raises(ValueError, match=r"format version 4.*upgrade"):
             function(tmp_path)
-    assert json.loads((tmp_path / "gorthaur.json").read_text()) == {"version": 3}
+    assert json.loads((tmp_path / "gorthaur.json").read_text()) == {"version": 4}
 
 
 def test_store_preserves_unrelated_files(tmp_path):
