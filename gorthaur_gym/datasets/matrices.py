@@ -102,15 +102,13 @@ def as_timestamps(name: str, values: Any, count: int) -> NDArray[np.float64]:
     array = np.asarray(values)
     if array.shape != (count,):
         raise ValueError(f"{name} must have shape {(count,)}, not {array.shape}")
-    if array.dtype == object:
-        import pandas as pd
+    if array.dtype.kind in "OM":
+        from pandas.api.types import infer_dtype
 
-        if pd.api.types.infer_dtype(array) in ("datetime", "datetime64", "date"):
-            array = pd.to_datetime(array, utc=True).tz_localize(None).to_numpy()
-        else:
-            array = np.array(array.tolist())
-    if array.dtype.kind == "M":
-        array = (array - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        from gorthaur_gym.tabular.dates import convert_to_seconds
+
+        is_date = infer_dtype(array) in ("datetime", "datetime64", "date")
+        array = convert_to_seconds(array) if is_date else np.array(array.tolist())
     if array.dtype.kind not in "iuf":
         raise ValueError(f"{name} must contain numbers or datetimes, not {array.dtype} values")
     if not (is_finite := np.isfinite(array)).all():

@@ -1,5 +1,6 @@
 """The times of rows and arms in imported tables."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,19 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gorthaur_gym.tabular.text import normalize_name
-from gorthaur_gym.tabular.timestamps import cast_timestamps, parse_timestamps
+from gorthaur_gym.tabular.timestamps import parse_timestamps
 
 
 def read_timestamps(table: pd.DataFrame, name: str, *, strict: bool) -> NDArray[np.float64] | None:
-    """Parse the column `name`, if it exists. Unless `strict`, skip a slow or invalid format."""
+    """Parse the column `name`, if it exists. Unless `strict`, skip it if a time is invalid."""
     for column in table.columns:
-        if normalize_name(column) == normalize_name(name):
-            return (parse_timestamps if strict else cast_timestamps)(table, column)
+        try:
+            if normalize_name(column) == normalize_name(name):
+                return parse_timestamps(table, column, "correct it, or set timestamp to ''")
+        except ValueError as error:
+            if strict:
+                raise
+            logging.getLogger(__name__).warning("The dataset has no timestamps: %s", error)
     return None
 
 

@@ -14,7 +14,7 @@ from gorthaur_gym.situations.builtin import builtin_ontology, get_time_concept
 from gorthaur_gym.situations.concepts import get_name_key
 from gorthaur_gym.situations.locator_tables import check_position, read_contacts, read_places
 from gorthaur_gym.situations.ontology import Ontology
-from gorthaur_gym.tabular.dates import normalize_timestamp
+from gorthaur_gym.tabular.dates import parse_datetime
 from gorthaur_gym.tabular.reading import Source
 
 _EARTH_RADIUS = 6_371_000  # metres
@@ -124,19 +124,11 @@ def _parse_timestamp(timestamp: Any) -> datetime:
         if isinstance(timestamp, Real) and not isinstance(timestamp, bool):
             return datetime.fromtimestamp(float(timestamp), ZoneInfo("UTC"))
         if isinstance(timestamp, str):
-            return _parse_timestamp_text(normalize_timestamp(timestamp.strip()))
+            if not (re.search(r"\d{4}", timestamp) and re.search(r"\d:\d\d", timestamp)):
+                raise ValueError("expected a date with a year, and a time, as in 2024-03-08 09:30")
+            return parse_datetime(timestamp.strip())
         if isinstance(timestamp, datetime | np.datetime64) and not pd.isna(timestamp):
             return pd.Timestamp(timestamp)
         raise ValueError("expected a datetime, a string or Unix seconds")
     except (ValueError, OverflowError, OSError) as error:
         raise ValueError(f"cannot parse timestamp {timestamp!r}: {error}") from None
-
-
-def _parse_timestamp_text(text: str) -> datetime:
-    if not (re.search(r"\d{4}", text) and re.search(r"\d:\d\d", text)):
-        raise ValueError("expected a date with a year, and a time, as in 2024-03-08 09:30")
-    day_first_flags = [False] if re.match(r"\d{4}", text) else [False, True]
-    candidates = {pd.to_datetime(text, format="mixed", dayfirst=flag) for flag in day_first_flags}
-    if len(candidates) > 1:
-        raise ValueError("the order of day and month is ambiguous; write the year first")
-    return candidates.pop()

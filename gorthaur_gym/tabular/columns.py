@@ -76,15 +76,20 @@ def factorize_to_arrow(table: pd.DataFrame, column: str) -> tuple[NDArray[Any], 
 
 
 def raise_for_rows(
-    table: pd.DataFrame, column: str, is_invalid: NDArray[np.bool_], reason: str
+    table: pd.DataFrame, column: str, is_invalid: NDArray[np.bool_], reason: str, hint: str = ""
 ) -> None:
-    """Raise `ValueError` with the location and value of the first invalid row, if any."""
+    """Raise `ValueError` with the location and value of the first invalid row, if any.
+
+    `reason` describes a non-empty value, and `hint` follows an empty one too.
+    """
     if is_invalid.any():
         first_index, other_count = is_invalid.argmax(), np.count_nonzero(is_invalid) - 1
         text = table[column].iloc[first_index]
         message = f"{column} {text[:60]!r} {reason}" if text else f"{column} is empty"
         suffix = f" (and {other_count:,} more)" if other_count else ""
-        raise ValueError(f"{format_row_location(table, first_index)}{suffix}: {message}")
+        raise ValueError(
+            f"{format_row_location(table, first_index)}{suffix}: {message}{hint and f'; {hint}'}"
+        )
 
 
 def check_no_totals(table: pd.DataFrame, *columns: str) -> None:

@@ -125,7 +125,7 @@ def test_timestamp_option_parses_any_date_format(tmp_path):
 
 def test_from_events_rejects_invalid_timestamp_unless_disabled(tmp_path):
     path = write_table(EVENTS.assign(timestamp=["1", "soon", "2"]), tmp_path, "csv")
-    with pytest.raises(ValueError, match="line 3: timestamp 'soon' is neither"):
+    with pytest.raises(ValueError, match="line 3: timestamp 'soon' is not a date or a number"):
         Dataset.from_events(path, REWARDS)
     assert Dataset.from_events(path, REWARDS, timestamp="").timestamps is None
 
