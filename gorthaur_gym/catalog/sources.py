@@ -40,9 +40,10 @@ _UCI_URL = "https://archive.ics.uci.edu/ml/machine-learning-databases/"
 _UCI_CREDIT = "UCI Machine Learning Repository"
 _UCI_TERMS = "See the dataset's page at archive.ics.uci.edu, and cite it"
 
-_PMLB_URL = (
+_PMLB_URLS = (
+    "https://github.com/EpistasisLab/pmlb/raw/master/datasets/",
     "https://raw.githubusercontent.com/EpistasisLab/pmlb/"
-    "0820182add20998ed3f88b30efd273107286c695/datasets/"
+    "0820182add20998ed3f88b30efd273107286c695/datasets/",
 )
 _DEPAULMOVIE_URL = (
     "https://raw.githubusercontent.com/irecsys/CARSKit/"
@@ -55,7 +56,13 @@ def _make_pmlb_source(name: str, title: str, sha256: str) -> DatasetSource:
         title=title,
         credit=f"PMLB (Olson et al., 2017), from the {_UCI_CREDIT}",
         terms="Published in an MIT-licensed repository; cite PMLB and the UCI dataset",
-        files=(DataFile(f"pmlb/{name}.tsv.gz", sha256, (f"{_PMLB_URL}{name}/{name}.tsv.gz",)),),
+        files=(
+            DataFile(
+                f"pmlb/{name}.tsv.gz",
+                sha256,
+                tuple(f"{url}{name}/{name}.tsv.gz" for url in _PMLB_URLS),
+            ),
+        ),
     )
 
 

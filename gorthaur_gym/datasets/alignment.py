@@ -30,6 +30,13 @@ def align_dataset(dataset: Dataset, problem: Problem) -> Dataset:
     reward 0. Unnamed features and arms are matched by index. If nothing changes, the result is
     `dataset` itself. Columns that the agent was not trained on are excluded.
 
+    Args:
+        dataset: The data to evaluate the agent on.
+        problem: The `Problem` that the agent was trained on.
+
+    Returns:
+        The aligned dataset.
+
     Raises:
         ValueError: If a feature of `problem` or an arm of `dataset` has no match, or if most
             values of a column are unknown to the encoder.

@@ -16,8 +16,9 @@ def infer_dataset_name(source: Any, default: str) -> str:
     return f"{stem}#{sheet}" if sheet else stem
 
 
-def as_ontology(ontology: Any) -> Any:
+def as_ontology(ontology: Any, encoding: str | None = None) -> Any:
     """Load `ontology` if it is a path; return an `Ontology` or None unchanged."""
     from gorthaur_gym.situations import Ontology
 
-    return ontology if isinstance(ontology, Ontology | None) else Ontology.from_file(ontology)
+    is_loaded = isinstance(ontology, Ontology | None)
+    return ontology if is_loaded else Ontology.from_file(ontology, encoding=encoding)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gorthaur_gym.core.user_ids import UserId, hash_user_id
 from gorthaur_gym.datasets.matrices import (
+    Array,
     Matrix,
     as_binary_matrix,
     as_category_matrix,
@@ -28,6 +29,7 @@ from gorthaur_gym.encoding.source_columns import SourceColumns
 
 if TYPE_CHECKING:
     from gorthaur_gym.encoding.encoder import Encoder
+    from gorthaur_gym.situations import Ontology
     from gorthaur_gym.tabular.reading import Source
 
 
@@ -35,7 +37,7 @@ if TYPE_CHECKING:
 class Dataset:
     """An immutable set of n rows, each with d features and a reward probability for k arms.
 
-    Attributes:
+    Args:
         contexts: An n×d matrix. None means one constant feature.
         context_type: "binary" or "real". Default: "binary" if all values are 0 or 1.
         rewards: An n×k matrix of reward probabilities, dense or SciPy-sparse.
@@ -43,9 +45,12 @@ class Dataset:
         offered: An n×k action mask, 1 where the arm is available. Default: all arms are.
         ratings: The n×k raw ratings. With `offered`, runs also report the mean rating.
         segments: Named boolean row masks, for which accuracy is reported separately.
-        feature_names, arm_names: Default: `feature 0`, `arm 0` and so on.
+        feature_names: The name of each feature. Default: `feature 0` and so on.
+        arm_names: The name of each arm. Default: `arm 0` and so on.
         arm_ids: The item ids, if `arm_names` are titles.
-        arm_features, arm_categories, ontology: Passed to agents in their `Problem`.
+        arm_features: A matrix with a row of numbers for each arm, which agents receive.
+        arm_categories: A binary matrix with a row of categories for each arm.
+        ontology: The concept trees that the features denote, which agents receive.
         category_names: The names of the columns of `arm_categories`. If an items table has several
             columns of tags or categories, they include the column: `genres=Action`.
         timestamps: The time of each row, as numbers or datetimes, for `arrival_order="time"`.
@@ -58,27 +63,30 @@ class Dataset:
         name: The dataset's label in results.
         simulated: Whether the data is synthetic. All outputs then label it as simulated.
 
+    Raises:
+        ValueError: If a shape or a value is invalid.
+
     >>> Dataset([[1, 0], [0, 1]], [[1.0, 0.0, 0.5], [0.0, 1.0, 0.5]])
     Dataset('table': 2 rows, 2 features, 3 arms)
     """
 
-    contexts: Any
+    contexts: Array
     rewards: Matrix
     _: KW_ONLY
     context_type: str = ""
-    users: Any = None
+    users: Array = None
     offered: Matrix | None = None
     ratings: Matrix | None = None
     feature_names: Sequence[str] = ()
     arm_names: Sequence[str] = ()
     arm_ids: Sequence[str] = ()
-    arm_features: Any = None
-    arm_categories: Any = None
+    arm_features: Array = None
+    arm_categories: Array = None
     category_names: Sequence[str] = ()
-    timestamps: Any = None
-    arm_timestamps: Any = None
+    timestamps: Array = None
+    arm_timestamps: Array = None
     reward_timestamps: Matrix | None = None
-    ontology: Any = None
+    ontology: "Ontology | None" = None
     segments: Mapping[str, Any] = field(default_factory=dict)
     encoder: "Encoder | None" = None
     source_columns: SourceColumns | None = None
@@ -143,7 +151,7 @@ class Dataset:
         threshold: float | None = None,
         repeats: str = "error",
         rating: str = "rating",
-        **options: Any,
+        **options: object,
     ) -> "Dataset":
         """Import ratings, with one row per user and one arm per item that occurs in them.
 
@@ -152,16 +160,21 @@ class Dataset:
         half of all pairs are rated.
 
         Args:
-            ratings: A CSV, Parquet or Excel file, or a DataFrame, with one row per rating.
+            ratings: A table file or a DataFrame, with one row per rating.
             users: A table with one row per user, whose other columns become the context.
             items: A table with one row per item. Its `title` or `name` column gives `arm_names`,
                 its other columns `arm_features`, and its tags and categories `arm_categories`.
             threshold: The lowest rating with reward 1. If None, ratings are reward probabilities.
-            repeats: For conflicting ratings of a (user, item) pair: "error", "first", "last" or
-                "mean".
-            rating: The column of ratings.
-            options: `context_columns`, `unrated`, `timestamp`, `numeric_encoding` and the other
+            repeats: For conflicting ratings of a (user, item) pair: "error", "first", "last",
+                "mean", "max", or "sum", which needs a `threshold`. "first" and "last" follow the
+                timestamps, or else a column named like `date`; file order breaks ties.
+            rating: The column of ratings. Each listed pair has reward 1 if this is "", or if the
+                table has only ids, times and `context_columns`.
+            **options: `context_columns`, `unrated`, `timestamp`, `numeric_encoding` and the other
                 attributes of `gorthaur_gym.datasets.options.InteractionOptions`.
+
+        Returns:
+            The dataset, with its rows and arms sorted by id.
 
         Raises:
             ValueError: For an empty id, an empty or non-numeric rating, a user listed twice with
@@ -169,7 +182,7 @@ class Dataset:
         """
         from gorthaur_gym.datasets.ratings import import_ratings  # imports pandas
 
-        settings = InteractionOptions(**options)
+        settings = InteractionOptions(**options)  # type: ignore[arg-type]
         return Dataset(
             **import_ratings(ratings, users, items, rating, threshold, repeats, settings)
         )
@@ -182,7 +195,7 @@ class Dataset:
         items: "Source | None" = None,
         *,
         event: str = "event",
-        **options: Any,
+        **options: object,
     ) -> "Dataset":
         """Import an event log. The reward of a (user, item) pair is the maximum over its events.
 
@@ -190,17 +203,27 @@ class Dataset:
             events: A table with the columns `user`, `item`, `event` and optionally `timestamp`.
             event_rewards: The reward, from 0 to 1, of every event type in the log. Types match
                 like categories. If one is missing, the error lists the types found.
-            event: The column of event types.
-            users, items, options: See `from_ratings`.
+            users: See `from_ratings`.
+            items: See `from_ratings`.
+            event: The column of event types. Without one, as for `rating` in `from_ratings`, each
+                listed pair has reward 1.
+            **options: See `from_ratings`.
+
+        Returns:
+            The dataset, with its rows and arms sorted by id.
+
+        Raises:
+            TypeError: If `event_rewards` is not a mapping.
+            ValueError: For an empty id, an invalid time, or an event type without a reward.
         """
         from gorthaur_gym.datasets.events import import_events  # imports pandas
 
-        settings = InteractionOptions(**options)
+        settings = InteractionOptions(**options)  # type: ignore[arg-type]
         return Dataset(**import_events(events, event_rewards, users, items, event, settings))
 
     @staticmethod
     def from_labels(
-        table: "Source", label: str = "label", *, user: str | None = None, **options: Any
+        table: "Source", label: str = "label", *, user: str | None = None, **options: object
     ) -> "Dataset":
         """Import a classification table, with one arm per label and reward 1 for the true label.
 
@@ -208,29 +231,35 @@ class Dataset:
         label column in `categorical`.
 
         Args:
-            table: A CSV, Parquet or Excel file, or a DataFrame.
+            table: A table file or a DataFrame.
             label: The column of labels. The other columns become the context.
             user: The column of user ids, which is not used as a feature.
-            options: `numeric_encoding`, `ignore`, `timestamp` and the other attributes of
+            **options: `numeric_encoding`, `ignore`, `timestamp` and the other attributes of
                 `gorthaur_gym.datasets.options.ImportOptions`.
+
+        Returns:
+            The dataset, with its rows in the order of `table`.
 
         Raises:
             ValueError: For a missing label, a single label, or over 100 mostly unique labels.
         """
         from gorthaur_gym.datasets.labels import import_labels  # imports pandas
 
-        return Dataset(**import_labels(table, label, user, ImportOptions(**options)))
+        return Dataset(**import_labels(table, label, user, ImportOptions(**options)))  # type: ignore[arg-type]
 
     @property
     def n_rows(self) -> int:
+        """The number of rows, n."""
         return self.contexts.shape[0]
 
     @property
     def n_features(self) -> int:
+        """The number of features, d."""
         return self.contexts.shape[1]
 
     @property
     def n_arms(self) -> int:
+        """The number of arms, k."""
         return self.rewards.shape[1]
 
     @cached_property
@@ -245,7 +274,7 @@ class Dataset:
 
     @cached_property
     def user_hashes(self) -> NDArray[np.int64]:
-        """The `hash_user_id` of each row's user, for the compiled loop."""
+        """The `hash_user_id` of each row's user, for the compiled loop. @private"""
         return make_read_only(np.fromiter(map(hash_user_id, self.user_ids), np.int64))
 
     @cached_property

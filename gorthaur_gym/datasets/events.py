@@ -34,19 +34,20 @@ def import_events(
         check_number(f"the reward of the event type {event_type!r}", reward, 0, 1)
     interactions = Interactions(source, users, items, "event", event, options)
     rewards = _get_rewards(interactions.table, interactions.value_column, event_rewards or {})
-    fields = interactions.extract_fields(strict_timestamps=True)
+    fields = interactions.extract_fields()
     order, starts = interactions.group_pairs()
     rewards = np.maximum.reduceat(rewards[order], starts)
-    times = interactions.reduce_times(order, starts)
-    order = order[starts]
-    del starts  # lowers the peak memory
-    return fields | interactions.build_matrices(order, times, rewards=rewards)
+    return fields | interactions.build_matrices(order, starts, rewards=rewards)
 
 
 def _get_rewards(
     table: pd.DataFrame, column: str, event_rewards: Mapping[Any, float]
 ) -> NDArray[np.float64]:
     """Return the reward of each row's event type. Types match like categories."""
+    if not column:
+        if event_rewards:
+            raise ValueError(f"{table.attrs['source']} has no event column; omit event_rewards")
+        return np.ones(len(table))
     codes, event_types = factorize_column(table, column)
     indices = match_names(event_types, list(map(format_cell, event_rewards)))
     found_types = format_names(sorted(filter(None, event_types)), _MAX_LISTED_TYPES)

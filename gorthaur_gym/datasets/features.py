@@ -1,17 +1,16 @@
 """The encoding of users, situations and items as the features of a `Dataset`."""
 
-from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gorthaur_gym.datasets.names import make_unique_titles
 from gorthaur_gym.datasets.options import ImportOptions
-from gorthaur_gym.encoding.encoder import Encoder
+from gorthaur_gym.encoding.encoder import Encoder, fit_encoders
 from gorthaur_gym.encoding.source_columns import SourceColumns
-from gorthaur_gym.tabular.columns import as_name_list, get_concept_columns, match_name
+from gorthaur_gym.tabular.columns import as_name_list, get_concept_columns, match_columns
 from gorthaur_gym.tabular.text import normalize_name
 
 _TITLE_COLUMNS = ("title", "name")  # columns of an items table with arm names, by priority
@@ -22,81 +21,82 @@ class FeatureEncoding:
 
     def __init__(self, columns: list[str], options: ImportOptions) -> None:
         self._options = options
-        self._ignored_keys = _match_columns(options.ignore, columns, "ignore")
-        self._categorical_keys = _match_columns(options.categorical, columns, "categorical")
+        names_by_option = {
+            key: as_name_list(vars(options)[key]) for key in ("ignore", "categorical", "tags")
+        }
+        for option, names in names_by_option.items():
+            if names and not columns:
+                raise ValueError(f"{option} requires a users or items table")
+        self._ignored, self.categorical, self._tags = (
+            match_columns(names, columns, option) for option, names in names_by_option.items()
+        )
 
-    def is_categorical(self, column: str) -> bool:
-        return normalize_name(column) in self._categorical_keys
-
-    def encode_contexts(
-        self, users: pd.DataFrame | None, user_codes: NDArray[Any], situations: pd.DataFrame | None
+    def encode(
+        self,
+        blocks: list[tuple[pd.DataFrame, NDArray[Any] | slice]],
+        items: pd.DataFrame | None = None,
+        item_ids: list[str] | None = None,
     ) -> dict[str, Any]:
-        """Return the `Dataset` arguments for rows of `users[user_codes]` beside `situations`."""
-        tables, encoders, blocks = [], [], []
-        for source, indices in ((users, user_codes), (situations, slice(None))):
-            if source is not None:
-                table = self._drop_ignored(source)
-                encoder = self._fit_encoder(
-                    table, get_concept_columns(table, self._options.ontology)
-                )
-                tables.append(table.iloc[indices])
-                encoders.append(encoder)
-                blocks += [encoder.apply(table)[indices]] if encoder.encodings else []
-        if not tables:
-            return {"contexts": None}
-        source_columns = tables[0].copy()
-        for name, column in tables[1].items() if len(tables) > 1 else ():
-            if normalize_name(name) in map(normalize_name, tables[0]):
-                raise ValueError(f"{name} is in context_columns and in the users table; rename one")
-            source_columns[name] = column.array
-        encoder = Encoder(tuple(encoding for each in encoders for encoding in each.encodings))
-        contexts = np.hstack(blocks) if blocks else None
-        return {"contexts": contexts} | describe_contexts(encoder, source_columns)
+        """Return the `Dataset` arguments for the features of contexts and arms.
 
-    def encode_items(self, rows: pd.DataFrame, ids: list[str]) -> dict[str, Any]:
-        """Return the `Dataset` arguments that come from the joined items table."""
-        fields: dict[str, Any] = {}
-        rows = self._drop_ignored(rows)
-        titles = [name for key in _TITLE_COLUMNS for name in rows if normalize_name(name) == key]
-        if titles:
-            arm_names = _make_arm_names(ids, rows[titles[0]].tolist())
-            fields = {"arm_ids": tuple(ids), "arm_names": arm_names}
-        rows = rows.drop(columns=titles[:1])
-        encoder = self._fit_encoder(rows, [])
-        if encoder.encodings:
-            features = fields["arm_features"] = encoder.apply(rows)
-            if name_by_index := _find_categories(encoder):
+        Args:
+            blocks: The tables that are side by side in the contexts, each with the index of its
+                row for each row of the dataset.
+            items: The row of the items table for each of `item_ids`.
+            item_ids: The id of each arm.
+        """
+        tables = [table.drop(columns=self._ignored, errors="ignore") for table, _ in blocks]
+        concepts = {
+            x for table in tables for x in get_concept_columns(table, self._options.ontology)
+        }
+        fields: dict[str, Any] = {"contexts": None}
+        items = (pd.DataFrame() if items is None else items).drop(
+            columns=self._ignored, errors="ignore"
+        )
+        titles = [name for key in _TITLE_COLUMNS for name in items if normalize_name(name) == key]
+        if titles and item_ids:
+            arm_names = make_unique_titles(item_ids, items[titles[0]].tolist())
+            fields |= {"arm_ids": tuple(item_ids), "arm_names": arm_names}
+        *encoders, item_encoder = fit_encoders(
+            [*tables, items.drop(columns=titles[:1])],
+            self._options.bins,
+            self._options.numeric_encoding,
+            self.categorical | concepts,
+            self._tags,
+        )
+        if item_encoder.encodings:
+            features = fields["arm_features"] = item_encoder.apply(items)
+            if name_by_index := _find_categories(item_encoder):
                 fields["arm_categories"] = features[:, list(name_by_index)]
                 fields["category_names"] = list(name_by_index.values())
-        return fields
-
-    def _drop_ignored(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table[[name for name in table if normalize_name(name) not in self._ignored_keys]]
-
-    def _fit_encoder(self, table: pd.DataFrame, concept_columns: list[str]) -> Encoder:
-        return Encoder.fit(
-            table,
-            bins=self._options.bins,
-            numeric_encoding=self._options.numeric_encoding,
-            categorical=[*filter(self.is_categorical, table.columns), *concept_columns],
+        return fields | (
+            _encode_contexts(tables, [rows for _, rows in blocks], encoders) if blocks else {}
         )
 
 
-def describe_contexts(encoder: Encoder, table: pd.DataFrame) -> dict[str, Any]:
-    """Return the `Dataset` arguments that accompany contexts that `encoder` made from `table`."""
+def _encode_contexts(
+    tables: list[pd.DataFrame], row_indices: list[Any], encoders: list[Encoder]
+) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    matrices = []
+    for table, rows, encoder in zip(tables, row_indices, encoders, strict=True):
+        known_keys = set(map(normalize_name, columns))
+        if shared := [name for name in table if normalize_name(name) in known_keys]:
+            raise ValueError(
+                f"{shared[0]} is in context_columns and in the users table; rename one"
+            )
+        columns |= {name: column.array[rows] for name, column in table.items()}
+        matrices += [encoder.apply(table)[rows]] if encoder.encodings else []
+    source_columns = pd.DataFrame(columns, tables[0].index[row_indices[0]])
+    source_columns.attrs = tables[0].attrs
+    encoder = Encoder(tuple(encoding for each in encoders for encoding in each.encodings))
     return {
+        "contexts": np.hstack(matrices) if matrices else None,
         "context_type": encoder.context_type,
         "feature_names": encoder.feature_names,
         "encoder": encoder,
-        "source_columns": SourceColumns.from_frame(table),
+        "source_columns": SourceColumns.from_frame(source_columns),
     }
-
-
-def _match_columns(names: str | Iterable[str], columns: list[str], option: str) -> set[str]:
-    """Return the lookup keys of the `columns` that are in `names`, the value of `option`."""
-    if (names := as_name_list(names)) and not columns:
-        raise ValueError(f"{option} requires a users or items table")
-    return {normalize_name(match_name(name, columns, option)) for name in names}
 
 
 def _find_categories(encoder: Encoder) -> dict[int, str]:
@@ -109,10 +109,3 @@ def _find_categories(encoder: Encoder) -> dict[int, str]:
     ]
     names = encoder.feature_names if is_qualified else labels
     return {index: names[index] for index, label in enumerate(labels) if label}
-
-
-def _make_arm_names(ids: list[str], titles: list[str]) -> list[str]:
-    """Return `titles`, with the id appended to a duplicate and in place of an empty one."""
-    pairs = [(id_, title or id_) for id_, title in zip(ids, titles, strict=True)]
-    counts = Counter(title for _, title in pairs)
-    return [title if counts[title] == 1 else f"{title} ({id_})" for id_, title in pairs]

@@ -1,14 +1,20 @@
 """Joins of a ratings table with its side tables: the users table and the items table."""
 
 import re
-from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gorthaur_gym.tabular.columns import as_name_list, factorize_ids, raise_for_rows
+from gorthaur_gym.datasets.options import InteractionOptions
+from gorthaur_gym.tabular.columns import (
+    as_name_list,
+    drop_incomplete_rows,
+    factorize_ids,
+    raise_for_rows,
+)
 from gorthaur_gym.tabular.reading import Source, read_table
 from gorthaur_gym.tabular.text import normalize_name
 
@@ -30,41 +36,37 @@ class SideTable(NamedTuple):
 
 
 def read_side_table(
-    source: Source,
-    role: str,
-    ratings_column: str,
-    *,
-    key: str | None,
-    column_names: Sequence[str] | None,
-    decimal: str | None,
-) -> SideTable:
-    """Read a users or items table. If `key` is None, infer it from `ratings_column`."""
-
-    def read_source(*required: str) -> pd.DataFrame:
-        return read_table(source, required, names=column_names, decimal=decimal, role=f"{role}s")
-
-    if key is not None:
-        [key] = as_name_list(key)
-        return SideTable(read_source(key), key, role)
+    source: Source | None, role: str, ratings_column: str, options: InteractionOptions
+) -> SideTable | None:
+    """Read the users or items table, if any. Its default key is inferred from `ratings_column`."""
+    key, names = vars(options)[f"{role}s_key"], vars(options)[f"{role}s_column_names"]
+    if source is None:
+        if key is not None or names is not None:
+            raise ValueError(f"{role}s_key and {role}s_column_names require the {role}s table")
+        return None
+    read = partial(read_table, source, names=names, role=f"{role}s", **options.text_format)
+    [column] = as_name_list(ratings_column if key is None else key)
     try:
-        return SideTable(read_source(ratings_column), ratings_column, role)
+        table = read(required_columns=column)
     except ValueError as error:
-        table = read_source()
-        if key := _infer_key(list(table.columns), ratings_column, role):
-            return SideTable(table, key, role)
-        raise ValueError(
-            f"{error}. Set {role}s_key to the column of the {role}s table that holds the ids, "
-            f"or {role}s_column_names if that table has no header"
-        ) from None
+        if key is not None:
+            raise
+        table = read()
+        if not (column := _infer_key(list(table.columns), ratings_column, role)):
+            raise ValueError(
+                f"{error}. Set {role}s_key to the column of the {role}s table that holds the ids, "
+                f"or {role}s_column_names if that table has no header"
+            ) from None
+    return SideTable(drop_incomplete_rows(table, [column], options.incomplete), column, role)
 
 
-def _infer_key(columns: list[str], ratings_column: str, role: str) -> str | None:
-    """Return the key column by name only, since any column of small integers would join."""
+def _infer_key(columns: list[str], ratings_column: str, role: str) -> str:
+    """Return the key column or "", by name only, since any column of small integers would join."""
     column_by_name = {_normalize_key_name(column): column for column in columns}
     name = _normalize_key_name(ratings_column)
     candidates = name, f"{name}id", f"{role}id", "id", name.removesuffix("id"), role
     return next(
-        (column_by_name[candidate] for candidate in candidates if candidate in column_by_name), None
+        (column_by_name[candidate] for candidate in candidates if candidate in column_by_name), ""
     )
 
 

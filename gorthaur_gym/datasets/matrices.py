@@ -13,7 +13,9 @@ from gorthaur_gym.core.validation import (
     check_size,
 )
 
-Matrix = Any
+# The stored types. The union with `Any` admits what `Dataset` converts, such as lists and None.
+type Array = NDArray[Any] | Any
+Matrix = Any  # a NumPy array or a SciPy CSR array
 
 
 def is_sparse(matrix: Any) -> bool:

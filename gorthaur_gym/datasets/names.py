@@ -1,5 +1,6 @@
 """Matching and formatting of lists of names."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,6 +25,13 @@ def match_names(names: Sequence[str], known_names: Sequence[str]) -> NDArray[np.
         for index in np.flatnonzero(indices < 0).tolist():
             indices[index] = index_by_key.get(normalize(names[index]), -1)
     return indices
+
+
+def make_unique_titles(ids: Sequence[str], titles: Sequence[str]) -> list[str]:
+    """Return `titles`, with the id appended to a duplicate and in place of an empty one."""
+    pairs = [(id_, title or id_) for id_, title in zip(ids, titles, strict=True)]
+    counts = Counter(title for _, title in pairs)
+    return [title if counts[title] == 1 else f"{title} ({id_})" for id_, title in pairs]
 
 
 def format_names(names: Sequence[str], limit: int = 5) -> str:

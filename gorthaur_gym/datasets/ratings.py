@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from gorthaur_gym.core.validation import check_choice, check_number
@@ -24,47 +23,61 @@ def import_ratings(
     options: InteractionOptions,
 ) -> dict[str, Any]:
     """Return the constructor arguments of `Dataset`. See `Dataset.from_ratings`."""
-    check_choice("value of repeats", repeats, ("error", "first", "last", "mean"))
-    if threshold is not None:
+    check_choice("value of repeats", repeats, ("error", "first", "last", "mean", "max", "sum"))
+    if threshold is not None or repeats == "sum":  # a sum is not a probability
         check_number("threshold", threshold, -math.inf)
-    interactions = Interactions(source, users, items, "rating", rating, options)
+    needs_order = repeats in ("first", "last")
+    interactions = Interactions(
+        source, users, items, "rating", rating, options, needs_order=needs_order
+    )
+    if not interactions.value_column:
+        if threshold is not None:
+            raise ValueError(
+                f"{interactions.table.attrs['source']} has no rating column, "
+                "so each listed pair has reward 1; omit threshold"
+            )
+        fields = interactions.extract_fields()
+        order, starts = interactions.group_pairs()
+        return fields | interactions.build_matrices(
+            order, starts, is_first=True, rewards=np.ones(len(starts))
+        )
     values = parse_numbers(interactions.table, interactions.value_column)
-    _check_rating_range(interactions.table, interactions.value_column, values, threshold)
-    fields = interactions.extract_fields(strict_timestamps=options.timestamp is not None)
-    order, starts = interactions.group_pairs()
-    times = interactions.reduce_times(order, starts)
-    indices, values = _deduplicate_ratings(interactions, values, repeats, order, starts)
-    rewards = values if threshold is None else values >= threshold
-    return fields | interactions.build_matrices(indices, times, rewards=rewards, ratings=values)
-
-
-def _check_rating_range(
-    table: pd.DataFrame, column: str, values: NDArray[np.float64], threshold: float | None
-) -> None:
-    rating_range = f"the ratings range from {values.min():g} to {values.max():g}"
+    rating_range, max_rating = (
+        f"the ratings range from {values.min():g} to {values.max():g}",
+        values.max(),
+    )
     if threshold is None:
         problem = (
             f"is not a probability from 0 to 1; {rating_range}, "
             "so set threshold to the lowest rating with reward 1"
         )
-        raise_for_rows(table, column, (values < 0) | (values > 1), problem)
-    elif threshold > values.max():
-        raise ValueError(
-            f"{table.attrs['source']}: {rating_range}; none reaches threshold {threshold:g}"
+        raise_for_rows(
+            interactions.table, interactions.value_column, (values < 0) | (values > 1), problem
         )
+    fields = interactions.extract_fields()
+    order, starts = interactions.group_pairs()
+    values = _merge_repeats(interactions, values[order], repeats, order, starts)
+    if threshold is not None and threshold > max(max_rating, values.max()):
+        raise ValueError(
+            f"{interactions.table.attrs['source']}: {rating_range}; "
+            f"none reaches threshold {threshold:g}"
+        )
+    rewards = values if threshold is None else values >= threshold
+    return fields | interactions.build_matrices(
+        order, starts, is_first=repeats == "first", rewards=rewards, ratings=values
+    )
 
 
-def _deduplicate_ratings(
+def _merge_repeats(
     interactions: Interactions,
     values: NDArray[np.float64],
     repeats: str,
     order: NDArray[np.intp],
     starts: NDArray[np.intp],
-) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """Return an index into the table and a rating for each distinct pair, sorted by pair."""
-    values = values[order]
+) -> NDArray[np.float64]:
+    """Return a rating for each pair. `order` and `starts` group the `values`, which are sorted."""
     if len(starts) == len(order):
-        return order, values
+        return values
     is_conflict = np.r_[False, values[1:] != values[:-1]]
     is_conflict[starts] = False
     if repeats == "error" and is_conflict.any():
@@ -77,9 +90,11 @@ def _deduplicate_ratings(
             f"{format_row_location(table, later_row)}: {users.name} {user_id!r} rates "
             f"{items.name} {item_id!r} {values[index]:g}, but {values[index - 1]:g} in "
             f"{table.index.name} {table.index[earlier_row]}; "
-            "set repeats to 'first', 'last' or 'mean'"
+            "set repeats to 'first', 'last', 'mean', 'max' or 'sum'"
         )
     counts = np.diff(starts, append=len(order))
-    if repeats == "mean":  # rounded, so that the mean of equal ratings reaches their threshold
-        return order[starts], (np.add.reduceat(values, starts) / counts).round(12)
-    return order[starts], values[starts + counts - 1 if repeats == "last" else starts]
+    if repeats == "max":
+        return np.maximum.reduceat(values, starts)
+    if repeats in ("mean", "sum"):  # rounded, so that the mean of equal ratings equals them
+        return (np.add.reduceat(values, starts) / (counts if repeats == "mean" else 1)).round(12)
+    return values[starts + counts - 1 if repeats == "last" else starts]

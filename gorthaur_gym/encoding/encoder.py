@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,8 +15,9 @@ from numpy.typing import NDArray
 from gorthaur_gym.core.atomic import atomic_replace
 from gorthaur_gym.core.validation import CONTEXT_DTYPES, check_choice, check_count, check_size
 from gorthaur_gym.encoding import CONSTANT_FEATURE, NUMERIC_ENCODINGS
-from gorthaur_gym.encoding.column_encoding import ColumnEncoding, fit_categories, fit_column
-from gorthaur_gym.tabular.columns import as_name_list, find_column, get_natural_sort_key
+from gorthaur_gym.encoding.column_encoding import ColumnEncoding
+from gorthaur_gym.encoding.fitting import fit_categories, fit_column, fit_tags
+from gorthaur_gym.tabular.columns import get_natural_sort_key, match_columns
 from gorthaur_gym.tabular.reading import Source, read_table
 from gorthaur_gym.tabular.text import normalize_name
 
@@ -27,6 +29,9 @@ _FORMAT_VERSION = 2
 @dataclass(frozen=True, repr=False)
 class Encoder:
     """One-hot encodes categories, multi-hot encodes tags, and bins or standardizes numbers.
+
+    Args:
+        encodings: The encoding of each column. Use `fit` or `load` to create them.
 
     >>> people = pd.DataFrame({"age": [20, 30, 40, 50], "city": ["Nantes", "Lyon", None, "n/a"]})
     >>> encoder = Encoder.fit(people, bins=2)
@@ -47,7 +52,9 @@ class Encoder:
         numeric_encoding: str = "bins",
         ignore: str | Iterable[str] = (),
         categorical: str | Iterable[str] = (),
+        tags: str | Iterable[str] = (),
         decimal: str | None = None,
+        encoding: str | None = None,
     ) -> Self:
         """Fit an encoder to `table`. The feature order is independent of the column order.
 
@@ -57,7 +64,10 @@ class Encoder:
           `,` and `/` separate tags if at least half of the tags that follow one also start a
           cell, so `Lyon, France` is one category.
         - Numbers with at most `bins` distinct values get one feature each. Numbers with leading
-          zeros, or in a column named like `id`, `shop_id` or `shopId`, are categories.
+          zeros, or in a column named like `id`, `shop_id` or `shopId`, are categories. A currency
+          symbol is ignored, and `5%` is 0.05.
+        - Lists of equal length with fractions or repeated numbers are vectors. Each element is a
+          real feature, and is not scaled.
         - Empty cells, `n/a`, `#N/A`, `null`, `NaN`, `?` and the like are missing, and a column with
           no other value is excluded. So are `NA`, except among codes such as `FR`, and `-`, except
           beside `+`. `None`, `unknown` and `missing` are missing only among numbers and dates.
@@ -66,35 +76,35 @@ class Encoder:
           Numbered columns are in numeric order: `e2` precedes `e10`.
 
         Args:
-            table: A CSV, Parquet or Excel file, or a DataFrame.
+            table: A table file, or a DataFrame.
             bins: The maximum number of bins for a column of numbers or dates.
             numeric_encoding: For numbers and dates: one-hot quantile "bins", or "standardize" for
                 one real feature with mean 0 and variance 1.
             ignore: Columns to exclude.
             categorical: Columns in which each value is a category, even a number, a tag list or
                 a missing value marker. Their cardinality is not limited.
+            tags: Columns of tag lists, separated by the first of `|`, `;`, `,` and `/` that occurs
+                in the column. The number of tags is not limited.
             decimal: The decimal mark, "." or ",", for ambiguous numbers such as 1,234.
+            encoding: The codec of a text file that is neither Unicode nor Windows-1252.
+
+        Returns:
+            The fitted encoder.
 
         Raises:
-            ValueError: For a few non-numeric values among more than 10 distinct numbers, or an
-                id-like column: over 100 categories, or a different one in each of over 20 rows.
+            ValueError: One error lists all columns that have a few non-numeric values among
+                numbers, mix currencies, may be numbers or tags (`11,24`), or are id-like: over 100
+                categories, or a different one in each of over 20 rows.
         """
-        check_count("bins", bins, 2, MAX_BINS)
-        check_choice("numeric_encoding", numeric_encoding, NUMERIC_ENCODINGS)
-        is_frame = isinstance(table, pd.DataFrame)
-        table = read_table(table, role="rows", decimal=decimal, keep_empty=is_frame)
-        ignored = {find_column(table, name) for name in as_name_list(ignore)}
-        categorical = {find_column(table, name) for name in as_name_list(categorical)}
-        names = sorted(set(table.columns) - ignored, key=normalize_name)
-        if numeric_encoding == "standardize":  # keeps the order of an embedding's dimensions
-            names.sort(key=lambda name: get_natural_sort_key(normalize_name(name)))
-        encodings = (
-            fit_categories(table, name)
-            if name in categorical
-            else fit_column(table, name, bins, numeric_encoding)
-            for name in names
+        table = _read_rows(table, (), decimal, encoding)
+        ignored, *typed_columns = (
+            match_columns(names, table, table.attrs["source"])
+            for names in (ignore, categorical, tags)
         )
-        return cls(tuple(encoding for encoding in encodings if encoding.has_values))
+        [encoder] = fit_encoders(
+            [table.drop(columns=ignored)], bins, numeric_encoding, *typed_columns
+        )
+        return cls(encoder.encodings)
 
     @property
     def columns(self) -> list[str]:
@@ -109,29 +119,43 @@ class Encoder:
 
     @property
     def context_type(self) -> str:
-        """The type of the contexts: "real" if a column is standardized, otherwise "binary"."""
-        return "real" if any(each.standardization for each in self.encodings) else "binary"
+        """The type of the contexts: "real" with a standardized or vector column, or "binary"."""
+        return "real" if any(each.is_real for each in self.encodings) else "binary"
 
     def apply(
-        self, rows: Source | Mapping[str, Any], *, decimal: str | None = None
+        self,
+        rows: Source | Mapping[str, Any],
+        *,
+        decimal: str | None = None,
+        encoding: str | None = None,
     ) -> NDArray[Any]:
-        """Return a matrix of contexts for a table, or one context for a column-to-value mapping.
+        """Encode new rows.
 
         A number outside the fitted range maps to the nearest bin, one between two bins to the
         higher, and an extreme standard score is clipped. An unknown category or tag, including
         the missing value, sets no feature.
+
+        Args:
+            rows: A table file, a DataFrame, or one row as a mapping from column to value.
+            decimal: See `fit`.
+            encoding: See `fit`.
+
+        Returns:
+            A matrix of contexts for a table, or one context for a mapping.
+
+        Raises:
+            ValueError: If a column is absent, or a value is invalid for its column's type.
         """
         if isinstance(rows, Mapping | pd.Series):
             scalar_keys = {
-                normalize_name(encoding.column)
-                for encoding in self.encodings
-                if encoding.value_type != "tags"
+                normalize_name(each.column)
+                for each in self.encodings
+                if each.value_type not in ("tags", "vectors")
             }
             if any(normalize_name(key) in scalar_keys and np.ndim(x) for key, x in rows.items()):
                 raise ValueError("a mapping represents one row; pass several rows as a DataFrame")
             return self.apply(pd.DataFrame([dict(rows)]), decimal=decimal)[0]
-        is_frame = isinstance(rows, pd.DataFrame)
-        table = read_table(rows, self.columns, role="rows", decimal=decimal, keep_empty=is_frame)
+        table = _read_rows(rows, self.columns, decimal, encoding)
         if not self.encodings:
             return np.ones((len(table), 1), np.int8)
         shape = len(table), len(self.feature_names)
@@ -139,20 +163,34 @@ class Encoder:
         byte_count = shape[0] * shape[1] * dtype.itemsize
         check_size(f"{shape[0]:,} rows of {shape[1]:,} features", byte_count)
         contexts, start = np.zeros(shape, dtype), 0
-        for encoding in self.encodings:
-            stop = start + len(encoding.feature_names)
-            encoding.write_features(table, contexts[:, start:stop])
+        for each in self.encodings:
+            stop = start + len(each.feature_names)
+            each.write_features(table, contexts[:, start:stop])
             start = stop
         return contexts
 
     def to_dict(self) -> dict[str, Any]:
-        """Return a JSON-serializable record for `from_dict`."""
+        """Serialize the encoder.
+
+        Returns:
+            A JSON-serializable record for `from_dict`.
+        """
         records = [encoding.to_dict() for encoding in self.encodings]
         return {"format": _FORMAT_NAME, "version": _FORMAT_VERSION, "variables": records}
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> Self:
-        """Return the encoder of a record from `to_dict`, of this or an earlier format version."""
+        """Deserialize an encoder.
+
+        Args:
+            record: A result of `to_dict`, of this or an earlier format version.
+
+        Returns:
+            The encoder.
+
+        Raises:
+            ValueError: If `record` is corrupt, or has a later format version.
+        """
         try:
             check_choice("format", record["format"], [_FORMAT_NAME])
             if record["version"] <= _FORMAT_VERSION:
@@ -168,14 +206,28 @@ class Encoder:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the encoder as JSON."""
+        """Write the encoder as JSON.
+
+        Args:
+            path: The file to replace atomically.
+        """
         text = json.dumps(self.to_dict(), indent=1, ensure_ascii=False)
         with atomic_replace(Path(path)) as temporary_path:
             temporary_path.write_bytes(text.encode())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read the encoder that `save` wrote to `path`."""
+        """Read a saved encoder.
+
+        Args:
+            path: A file that `save` wrote.
+
+        Returns:
+            The encoder.
+
+        Raises:
+            ValueError: If the file is corrupt, or has a later format version.
+        """
         try:
             return cls.from_dict(json.loads(Path(path).expanduser().read_bytes()))
         except ValueError as error:
@@ -183,3 +235,50 @@ class Encoder:
 
     def __repr__(self) -> str:
         return f"Encoder({len(self.encodings):,} columns, {len(self.feature_names):,} features)"
+
+
+def fit_encoders(
+    tables: Iterable[pd.DataFrame],
+    bins: int,
+    numeric_encoding: str,
+    categorical: Collection[str],
+    tags: Collection[str],
+) -> list[Encoder]:
+    """Fit an encoder to each `read_table` result. One `ValueError` lists all invalid columns."""
+    check_count("bins", bins, 2, MAX_BINS)
+    check_choice("numeric_encoding", numeric_encoding, NUMERIC_ENCODINGS)
+    encoders, errors = [], []
+    for table in tables:
+        names, encodings = sorted(table.columns, key=normalize_name), []
+        if numeric_encoding == "standardize":  # keeps the order of an embedding's dimensions
+            names.sort(key=lambda name: get_natural_sort_key(normalize_name(name)))
+        for name in names:
+            try:
+                encodings.append(
+                    fit_categories(table, name)
+                    if name in categorical
+                    else fit_tags(table, name)
+                    if name in tags
+                    else fit_column(table, name, bins, numeric_encoding)
+                )
+            except ValueError as error:
+                errors.append((name, str(error)))
+        encoders.append(Encoder(tuple(each for each in encodings if each.has_values)))
+    if errors:
+        names = list(dict(errors))
+        flags = shlex.join(word for name in names for word in ("--ignore", name))
+        raise ValueError(
+            "".join(f"{message}\n" for _, message in errors)
+            + "Correct each column, list it in categorical or tags for one feature per value or "
+            f"tag, or exclude it with ignore={names} or {flags}"
+        )
+    return encoders
+
+
+def _read_rows(
+    source: Source, columns: Iterable[str], decimal: str | None, encoding: str | None
+) -> pd.DataFrame:
+    is_frame = isinstance(source, pd.DataFrame)
+    return read_table(
+        source, list(columns), role="rows", decimal=decimal, encoding=encoding, keep_empty=is_frame
+    )

@@ -1,5 +1,7 @@
 """The times of a log's rows."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -21,7 +23,7 @@ def has_numeric_times(table: pd.DataFrame, column: str) -> bool:
     return not np.isnan(parse_distinct_numbers(table, column)).all()
 
 
-def read_times(table: pd.DataFrame, column: str, clock_column: str | None) -> NDArray[np.float64]:
+def read_times(table: pd.DataFrame, column: str, clock_column: str | None) -> Any:
     """Return each row's number, or its date and time of day in Unix seconds."""
     times = timestamps.parse_timestamps(table, column)
     if clock_column is None or has_numeric_times(table, column):

@@ -41,6 +41,9 @@ def builtin_ontology() -> Ontology:
       (14:00), evening (18:00) and night (22:00), as in `weekend evening`.
     - anyone: alone, professional (colleague, manager 0.5, client 0.9) and personal (family,
       friend).
+
+    Returns:
+        A new ontology.
     """
     return Ontology(_TREES, criticality=_CRITICALITY)
 

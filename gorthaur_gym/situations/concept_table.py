@@ -12,9 +12,11 @@ from gorthaur_gym.tabular.reading import Source, read_table
 from gorthaur_gym.tabular.text import is_missing_marker
 
 
-def read_trees(source: Source) -> tuple[dict[str, dict[str, list[str]]], dict[str, float]]:
+def read_trees(
+    source: Source, encoding: str | None
+) -> tuple[dict[str, dict[str, list[str]]], dict[str, float]]:
     """Return `trees` and `criticality` for `Ontology`, with the first spelling of each name."""
-    table = read_table(source, ("tree", "concept", "parent"), role="concepts")
+    table = read_table(source, ("tree", "concept", "parent"), role="concepts", encoding=encoding)
     values = parse_optional_numbers(table, "criticality", 0.0)
     trees: dict[str, dict[str, list[str]]] = {}
     definitions: dict[str, tuple[str, float]] = {}  # parent and criticality, by feature name

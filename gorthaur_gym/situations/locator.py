@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from gorthaur_gym.situations.builtin import builtin_ontology, get_time_concept
 from gorthaur_gym.situations.concepts import get_name_key
@@ -31,6 +32,7 @@ class Locator:
         timezone: The user's IANA time zone, such as "Europe/Paris". Required for UTC and Unix time.
         clock: A function from a local datetime to the name of a `time` concept.
         alone: The `social` concept to use if there is no contact.
+        encoding: The codec of the files, if it is neither Unicode nor Windows-1252.
 
     >>> places = pd.DataFrame({"concept": ["office"], "latitude": [47.47], "longitude": [-0.55]})
     >>> contacts = pd.DataFrame({"contact": ["Acme"], "concept": ["client"]})
@@ -47,18 +49,22 @@ class Locator:
         timezone: str | None = None,
         clock: Callable[[datetime], str] = get_time_concept,
         alone: str = "alone",
+        encoding: str | None = None,
     ) -> None:
         self.ontology = ontology = ontology or builtin_ontology()
         self._timezone, self._get_time_concept = _load_timezone(timezone), clock
         self._no_contact_concept = ontology.get_concept("social", alone)
-        self._contacts = {} if contacts is None else read_contacts(contacts, ontology)
-        self._places = [] if places is None else read_places(places, ontology)
+        self._contacts = {} if contacts is None else read_contacts(contacts, ontology, encoding)
+        self._places = [] if places is None else read_places(places, ontology, encoding)
         centres = [(place.latitude, place.longitude) for place in self._places]
         self._centres = np.radians(centres).reshape(-1, 2)
         self._radii = np.array([place.radius for place in self._places])
 
     def situation(
-        self, timestamp: Any, position: Any = None, contact: str | Iterable[str] | None = None
+        self,
+        timestamp: datetime | np.datetime64 | str | float,
+        position: ArrayLike | None = None,
+        contact: str | Iterable[str] | None = None,
     ) -> dict[str, str]:
         """Return a concept name per tree. An unknown position or contact maps to the root.
 
@@ -67,6 +73,12 @@ class Locator:
                 ambiguous string such as `03/04/2024 10:00` raises ValueError.
             position: Latitude and longitude in degrees. The smallest enclosing place is used.
             contact: One name or several, of which the most critical is used.
+
+        Returns:
+            The names of the `location`, `time` and `social` concepts.
+
+        Raises:
+            ValueError: If `timestamp` or `position` is invalid.
         """
         time_name = self._get_time_concept(self._convert_to_local_time(timestamp))
         time = self.ontology.get_concept("time", time_name).name

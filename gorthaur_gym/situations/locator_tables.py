@@ -24,8 +24,10 @@ def check_position(latitude: float, longitude: float) -> None:
     check_number("longitude", longitude, -180, 180)
 
 
-def read_places(source: Source, ontology: Ontology) -> list[Place]:
-    table = read_table(source, ("concept", "latitude", "longitude"), role="places")
+def read_places(source: Source, ontology: Ontology, encoding: str | None) -> list[Place]:
+    table = read_table(
+        source, ("concept", "latitude", "longitude"), role="places", encoding=encoding
+    )
     coordinates = (parse_numbers(table, column).tolist() for column in ("latitude", "longitude"))
     radii, places = parse_optional_numbers(table, "radius", _DEFAULT_RADIUS), []
     rows = zip(table["concept"], *coordinates, radii, strict=True)
@@ -38,9 +40,9 @@ def read_places(source: Source, ontology: Ontology) -> list[Place]:
     return places
 
 
-def read_contacts(source: Source, ontology: Ontology) -> dict[str, Concept]:
+def read_contacts(source: Source, ontology: Ontology, encoding: str | None) -> dict[str, Concept]:
     """Return the concept of each contact, by `get_name_key`."""
-    table = read_table(source, ("contact", "concept"), role="contacts")
+    table = read_table(source, ("contact", "concept"), role="contacts", encoding=encoding)
     contacts: dict[str, Concept] = {}
     rows = zip(table["contact"], table["concept"], strict=True)
     for row_index, (contact, name) in enumerate(rows):

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gorthaur_gym.core.validation import check_choice, check_number
 from gorthaur_gym.situations.concepts import Children, Concept, build_tree, get_name_key
+
+if TYPE_CHECKING:
+    from gorthaur_gym.tabular.reading import Source
 
 # A concept name by tree name. An omitted tree defaults to its root.
 Situation = Mapping[str, str]
@@ -89,34 +92,87 @@ class Ontology:
         }
 
     @classmethod
-    def from_file(cls, table: Any, *, weights: Mapping[str, float] | None = None) -> Self:
-        """Read a path or DataFrame with `tree`, `concept`, `parent` and optional `criticality`."""
+    def from_file(
+        cls,
+        table: "Source",
+        *,
+        weights: Mapping[str, float] | None = None,
+        encoding: str | None = None,
+    ) -> Self:
+        """Read a table with one row per concept.
+
+        Args:
+            table: A file or DataFrame with `tree`, `concept`, `parent` and optional `criticality`.
+            weights: The weight of each tree in `similarity`. Default: 1.
+            encoding: The codec of a text file that is neither Unicode nor Windows-1252.
+
+        Returns:
+            The ontology.
+
+        Raises:
+            ValueError: If a row is invalid, or the rows do not form trees.
+        """
         from gorthaur_gym.situations.concept_table import read_trees  # imports pandas
 
-        trees, criticality = read_trees(table)
+        trees, criticality = read_trees(table, encoding)
         return cls(trees, criticality=criticality, weights=weights)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        """Return the ontology of a record from `to_dict`."""
+        """Deserialize an ontology.
+
+        Args:
+            stored: A result of `to_dict`.
+
+        Returns:
+            The ontology.
+
+        Raises:
+            ValueError: If `stored` has another format version.
+        """
         arguments = dict(stored)
         if (version := arguments.pop("version", None)) != _FORMAT_VERSION:
             raise ValueError(f"cannot read ontology version {version!r}, only {_FORMAT_VERSION}")
         return cls(dict(arguments.pop("trees")), **arguments)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return a JSON-serializable record for `from_dict`."""
+        """Serialize the ontology.
+
+        Returns:
+            A JSON-serializable record for `from_dict`.
+        """
         arguments = deepcopy(self._arguments)
         # Trees are stored as pairs, since their order matters and JSON objects are unordered.
         trees = [list(pair) for pair in arguments.pop("trees").items()]
         return {"version": _FORMAT_VERSION, "trees": trees, **arguments}
 
     def with_features(self, features: Iterable[str]) -> Self:
-        """Return a copy for contexts with the feature names `features`."""
+        """Map the concepts to other contexts.
+
+        Args:
+            features: The feature names of those contexts.
+
+        Returns:
+            A copy with these `features`.
+
+        Raises:
+            ValueError: If no feature names a concept, or one names an unknown concept.
+        """
         return self.from_dict(self.to_dict() | {"features": features})
 
     def get_concept(self, tree: str, name: str | None = None) -> Concept:
-        """Return the concept `name` of `tree`, or the root if `name` is None."""
+        """Look up a concept, ignoring case.
+
+        Args:
+            tree: The name of its tree.
+            name: Its name, or None for the root.
+
+        Returns:
+            The concept, with its parent, depth and criticality.
+
+        Raises:
+            ValueError: If a tree or a concept is unknown.
+        """
         if get_name_key(tree) not in self._trees:
             check_choice("tree", tree, self.weights)
         concepts = self._trees[get_name_key(tree)]
@@ -127,14 +183,32 @@ class Ontology:
         return concepts[get_name_key(name)]
 
     def get_path_to_root(self, concept: Concept) -> list[Concept]:
-        """Return `concept` and its ancestors, ending with the root."""
+        """List the ancestors of a concept.
+
+        Args:
+            concept: A result of `get_concept`.
+
+        Returns:
+            `concept` and its ancestors, ending with the root.
+        """
         path = [concept]
         while path[-1].parent is not None:
             path.append(self.get_concept(concept.tree, path[-1].parent))
         return path
 
     def similarity(self, first: Situation, second: Situation) -> float:
-        """Return the weighted sum over the trees of the Wu–Palmer similarity."""
+        """Compare two situations.
+
+        Args:
+            first: A concept name by tree name. An omitted tree has its root.
+            second: The other situation.
+
+        Returns:
+            The weighted sum over the trees of the Wu–Palmer similarity.
+
+        Raises:
+            ValueError: If a tree or a concept is unknown.
+        """
         total = 0.0
         for left, right in zip(self._get_concepts(first), self._get_concepts(second), strict=True):
             common_depth = len({*self.get_path_to_root(left)} & {*self.get_path_to_root(right)})
@@ -142,11 +216,28 @@ class Ontology:
         return total
 
     def criticality(self, situation: Situation) -> float:
-        """Return the maximum criticality of the concepts of `situation`."""
+        """Compute the criticality of a situation.
+
+        Args:
+            situation: A concept name by tree name. An omitted tree has its root.
+
+        Returns:
+            The maximum over its concepts, from 0 to 1.
+
+        Raises:
+            ValueError: If a tree or a concept is unknown.
+        """
         return max(concept.criticality for concept in self._get_concepts(situation))
 
     def get_critical_mask(self, contexts: NDArray[np.int8]) -> NDArray[np.bool_]:
-        """Return a mask of the rows of `contexts` whose criticality is at least 0.5."""
+        """Find the critical contexts.
+
+        Args:
+            contexts: A matrix with a column for each of `features`.
+
+        Returns:
+            A mask of the rows whose criticality is at least 0.5.
+        """
         is_critical = [
             concept is not None and concept.criticality >= _CRITICALITY_THRESHOLD
             for concept in self.feature_concepts
@@ -155,7 +246,17 @@ class Ontology:
         return (contexts[:, is_critical].sum(axis=1) > 0) | has_critical_root
 
     def encode(self, situation: Situation) -> NDArray[np.int8]:
-        """Return a context. A concept without a feature sets that of its nearest ancestor."""
+        """Encode a situation. A concept without a feature sets that of its nearest ancestor.
+
+        Args:
+            situation: A concept name by tree name. An omitted tree has its root.
+
+        Returns:
+            A binary context, with an element for each of `features`.
+
+        Raises:
+            ValueError: If a tree or a concept is unknown.
+        """
         context = np.zeros(len(self.features), np.int8)
         for concept in self._get_concepts(situation):
             for ancestor in self.get_path_to_root(concept):

@@ -21,6 +21,8 @@ def format_cell(value: Any) -> str:
         return str(int(value))
     if pd.isna(value) is True:
         return ""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "iuf":
+        value = value.tolist()  # NumPy would round the elements, and omit those of a long array
     text = value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     return normalize_text(text)
 

@@ -1,5 +1,6 @@
 """Lookup, parsing and validation of the columns of a `read_table` result."""
 
+import logging
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -12,16 +13,21 @@ from numpy.typing import NDArray
 
 from gorthaur_gym.core.validation import check_choice
 from gorthaur_gym.tabular.categories import normalize_category
+from gorthaur_gym.tabular.cells import format_column
 from gorthaur_gym.tabular.dates import parse_dates
-from gorthaur_gym.tabular.text import normalize_name
+from gorthaur_gym.tabular.text import is_missing_marker, normalize_name
 
 _THOUSANDS_SEPARATORS = {".": "[, '’]", ",": "[. '’]"}  # by decimal mark
+CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|JPY|CHF|CAD|AUD|CNY|INR|BRL"
+# The spellings of a missing value that databases and spreadsheets export, even among text ids.
+_NULL_LITERALS = ("", "NULL", "null", "\\N", "NaN", "nan", "N/A", "n/a", "#N/A", "<NA>")
 _TOTAL_LABELS = ("total", "totals", "grandtotal")
 
 
 class MissingColumnError(ValueError):
-    """A required column is absent. `column_keys` has the normalized names of the others."""
+    """The required `column` is absent. `column_keys` has the normalized names of the others."""
 
+    column = ""
     column_keys: frozenset[str] = frozenset()
 
 
@@ -38,13 +44,24 @@ def match_name(name: str, names: Iterable[str], source: str) -> str:
             check_choice("column", name, name_by_key.values())
         except ValueError as error:
             missing_error = MissingColumnError(f"{source}: {error}")
-            missing_error.column_keys = frozenset(name_by_key)
+            missing_error.column, missing_error.column_keys = name, frozenset(name_by_key)
             raise missing_error from None
     return name_by_key[normalize_name(name)]
 
 
 def find_column(table: pd.DataFrame, name: str) -> str:
     return match_name(name, table.columns, table.attrs["source"])
+
+
+def match_columns(names: str | Iterable[str], columns: Iterable[str], source: str) -> set[str]:
+    """Return the `columns` in `names`. The name of a nested object selects all of its fields."""
+    keys, matches = {column: normalize_name(column) for column in columns}, set()
+    for name in as_name_list(names):
+        key = normalize_name(name)
+        found = [column for column in keys if keys[column] == key]
+        found = found or [column for column in keys if keys[column].startswith(f"{key}.")]
+        matches.update(found or [match_name(name, keys, source)])
+    return matches
 
 
 def get_concept_columns(table: pd.DataFrame, ontology: Any) -> list[str]:
@@ -102,6 +119,44 @@ def check_no_totals(table: pd.DataFrame, *columns: str) -> None:
             raise_for_rows(table, column, has_label.to_numpy(), reason)
 
 
+def drop_incomplete_rows(
+    table: pd.DataFrame,
+    columns: Iterable[str],
+    incomplete: str,
+    missing_texts: dict[str, list[str]] | None = None,
+) -> pd.DataFrame:
+    """Return the rows that have a value in each of `columns`, and log the number of others.
+
+    Unless `incomplete` is "skip", raise `ValueError` for a missing value instead. `missing_texts`
+    replaces the default spellings of a missing value in the columns that it names.
+    """
+    is_incomplete, counts = np.zeros(len(table), bool), []
+    for column in columns:
+        values = (
+            format_column(table[column])
+            if table[column].dtype != "category"
+            else table[column].array
+        )
+        texts = values.categories.astype("str")
+        # Among text ids, NA and None may be ids.
+        words = texts[~texts.str.fullmatch(r"[-+]?\d[\d.,]*")]
+        is_numeric = len(words) < len(texts) and all(map(is_missing_marker, words))
+        markers = (missing_texts or {}).get(column, words if is_numeric else _NULL_LITERALS)
+        is_missing = texts.isin(markers)[values.codes]
+        if incomplete != "skip":
+            hint = "set incomplete to 'skip' to leave out such rows"
+            raise_for_rows(table, column, is_missing, "is a missing value", hint)
+        is_incomplete |= is_missing
+        counts += [f"{is_missing.sum():,} without {column}"] if is_missing.any() else []
+    if not counts:
+        return table
+    summary = f"{table.attrs['source']}: skipped {is_incomplete.sum():,} of {len(table):,} rows"
+    if is_incomplete.all():
+        raise ValueError(f"{summary} ({', '.join(counts)}), so none remains")
+    logging.getLogger(__name__).warning("%s (%s).", summary, ", ".join(counts))
+    return table[~is_incomplete]
+
+
 def check_similar_ids(
     table: pd.DataFrame, column: str, distinct_ids: Iterable[str], hint: str
 ) -> None:
@@ -150,13 +205,13 @@ def parse_distinct_numbers(table: pd.DataFrame, column: str) -> NDArray[np.float
     """
     codes, texts = factorize_to_arrow(table, column)
     if decimal := table.attrs.get("decimal"):
-        return _parse_number_texts(texts, decimal)
+        return parse_number_texts(texts, decimal)
     default_mark, other_mark = (",", ".") if table.attrs.get("separator") == ";" else (".", ",")
-    numbers = _parse_number_texts(texts, default_mark)
+    numbers = parse_number_texts(texts, default_mark)
     has_other_mark = np.asarray(pc.match_substring(texts, other_mark))
     if not has_other_mark.any():
         return numbers
-    alternatives = _parse_number_texts(texts, other_mark)
+    alternatives = parse_number_texts(texts, other_mark)
     extra_error_count = np.isnan(alternatives).sum() - np.isnan(numbers).sum()
     if extra_error_count == 0:  # a text such as 1,234 is valid with either mark
         is_ambiguous = has_other_mark & (abs(numbers - alternatives) > 0)
@@ -181,15 +236,20 @@ def check_date_order(
     raise_for_rows(table, column, is_ambiguous[factorize_to_arrow(table, column)[0]], reason)
 
 
-def _parse_number_texts(texts: pa.Array, decimal: str) -> NDArray[np.float64]:
+def parse_number_texts(texts: pa.Array, decimal: str) -> NDArray[np.float64]:
+    """Parse numbers with the `decimal` mark, and with an optional currency or percent sign."""
     thousands, mark = _THOUSANDS_SEPARATORS[decimal], f"[{decimal}]"
     integer_part = rf"(\d+|[1-9]\d?\d?({thousands}\d\d\d)+)"
     pattern = rf"^[-+]?({integer_part}({mark}\d*)?|{mark}\d+)([eE][-+]?\d+)?$"
     array = pc.replace_substring(texts, "−", "-")
+    array = pc.replace_substring_regex(
+        array, rf"^(-?)(?:{CURRENCY}) ?| ?(?:{CURRENCY}|%)$", r"\1", max_replacements=1
+    )
     if not pc.all(pc.string_is_ascii(array)).as_py():
         for full_width, character in zip("０１２３４５６７８９．", "0123456789.", strict=True):
             array = pc.replace_substring(array, full_width, character)
     array = pc.if_else(pc.match_substring_regex(array, pattern), array, None)
     array = pc.replace_substring(pc.replace_substring_regex(array, thousands, ""), decimal, ".")
     numbers = array.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    numbers = numbers / np.where(pc.ends_with(texts, "%"), 100, 1)
     return np.where(np.isfinite(numbers), numbers, np.nan)

@@ -1,13 +1,8 @@
-"""Reader for delimited text files, optionally compressed."""
+"""Reader for delimited text files."""
 
-import csv
-import lzma
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Iterable
-from contextlib import closing
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +11,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
-from gorthaur_gym.tabular.decoding import read_chunks
 from gorthaur_gym.tabular.dialect import (
     Dialect,
     detect_delimiter,
@@ -29,25 +23,12 @@ from gorthaur_gym.tabular.layout import SAMPLE_ROW_COUNT, Layout, RawTable, chec
 _BLOCK_SIZE = 2**24
 
 
-def read_delimited(path: Path, member: str | None, layout: Layout) -> RawTable:
-    source = f"{path}#{member}" if member else str(path)
-    with tempfile.TemporaryDirectory() as directory, closing(read_chunks(path, member)) as chunks:
-        copy_path = Path(directory, "table.csv")  # Arrow reads fastest from uncompressed UTF-8
-        try:
-            first_chunk = next(chunks, "")
-            dialect = Dialect(detect_delimiter(first_chunk.split("\n")[:SAMPLE_ROW_COUNT], layout))
-            dialect, row_starts = _write_copy(
-                chain([first_chunk], chunks), copy_path, dialect, source
-            )
-            return _parse_table(copy_path, dialect, row_starts, layout, source)
-        except UnicodeError:
-            raise ValueError(
-                f"{source} has an invalid or mixed text encoding; save it as UTF-8"
-            ) from None
-        except (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"{source} is corrupt or truncated: {error}") from None
-        except (OSError, RuntimeError, csv.Error, pa.ArrowInvalid) as error:
-            raise ValueError(f"cannot read {source} as CSV: {error}") from None
+def read_delimited(head: str, chunks: Iterable[str], layout: Layout, source: str) -> RawTable:
+    """Read the text `chunks`, with the delimiter of the first one, `head`."""
+    dialect = Dialect(detect_delimiter(head.split("\n")[:SAMPLE_ROW_COUNT], layout))
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "table.csv")  # Arrow reads fastest from uncompressed UTF-8
+        return _parse_table(path, *_write_copy(chunks, path, dialect, source), layout, source)
 
 
 def _write_copy(

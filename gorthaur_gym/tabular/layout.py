@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median_low
 from typing import Any, NamedTuple
@@ -36,13 +36,20 @@ class Layout:
     """The columns that the caller of `read_table` expects."""
 
     required_columns: Sequence[str]
-    required_only: bool
+    is_optional: Callable[[str], bool]  # whether to read a column that is not required
     names: Sequence[str] | None
     names_option: str | None = None  # the public option that sets `names`, for error messages
     raw_column: str = ""  # read if it exists, and not converted to a Categorical
 
     def is_raw(self, name: str) -> bool:
         return bool(self.raw_column) and normalize_name(name) == normalize_name(self.raw_column)
+
+    def is_selected(self, name: str) -> bool:
+        return (
+            normalize_name(name) in self.required_keys
+            or self.is_raw(name)
+            or self.is_optional(name)
+        )
 
     @property
     def required_keys(self) -> set[str]:
@@ -91,16 +98,22 @@ class Layout:
             index: required.get(normalize_name(name), name or f"{UNNAMED_PREFIX} {index + 1}")
             for index, name in enumerate(names)
             # An unnamed first column contains the row labels that pandas and R write.
-            if normalize_name(name) in required or (not self.required_only and (index or name))
+            if self.is_selected(name) and (index or name)
         }
         counts = Counter(map(normalize_name, selected.values()))
         for name in selected.values():
             if counts[normalize_name(name)] > 1:
                 raise ValueError(f"{source} has more than one column named {name!r}")
-        raw_indices = [index for index, name in enumerate(names) if self.is_raw(name)]
-        if len(raw_indices) == 1:
-            selected.setdefault(raw_indices[0], names[raw_indices[0]])
         return selected
+
+    def check_stored_names(self, columns: Sequence[object], source: str) -> "Layout":
+        """Reject `names` that differ from the stored `columns`; return a copy without its hint."""
+        if self.names and list(map(str, columns)) != self.names:
+            raise ValueError(
+                f"{source} already has column names ({', '.join(map(str, columns))[:60]}); "
+                f"{self.names_option or 'names'} is for a file without a header"
+            )
+        return replace(self, names_option=None)
 
     def _format_hint(self) -> str:
         if self.names_option is None:

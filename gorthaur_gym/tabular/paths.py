@@ -6,15 +6,16 @@ from pathlib import Path
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
-COMPRESSION_MODULES = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
-COMPRESSED_SUFFIXES = (*COMPRESSION_MODULES, ".zip")
+TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".json", ".jsonl", ".ndjson")
+COMPRESSION_MODULES = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "compression.zstd"}
+TAR_SUFFIXES = (".tar", ".tgz", *(f".tar{suffix}" for suffix in COMPRESSION_MODULES))
+COMPRESSED_SUFFIXES = (*COMPRESSION_MODULES, ".zip", ".tar", ".tgz")
 
 
 def split_fragment(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
     """Split `book.xlsx#sheet` or `archive.zip#member`. For other paths, the fragment is None."""
     container, _, fragment = os.fspath(source).rpartition("#")
-    if Path(container).suffix.lower() in (*WORKBOOK_SUFFIXES, ".zip"):
+    if container.lower().endswith((*WORKBOOK_SUFFIXES, *TAR_SUFFIXES, ".zip")):
         return Path(container).expanduser(), fragment or None
     return Path(source).expanduser(), None
 

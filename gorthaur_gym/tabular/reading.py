@@ -1,23 +1,30 @@
 """`read_table`, the entry point for all table formats."""
 
+import csv
+import lzma
 import os
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import filterfalse
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Sequence
+from compression.zstd import ZstdError
+from itertools import chain, filterfalse
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import python_calamine
-from pyarrow import parquet
+from python_calamine import CalamineError
 
 from gorthaur_gym.core.validation import check_choice
 from gorthaur_gym.tabular.cells import format_column
 from gorthaur_gym.tabular.columns import as_name_list
 from gorthaur_gym.tabular.delimited import read_delimited
-from gorthaur_gym.tabular.layout import UNNAMED_PREFIX, Layout, RawTable, check_row_count
+from gorthaur_gym.tabular.files import iter_chunks, read_bytes
+from gorthaur_gym.tabular.json_records import JSON_START, read_json
+from gorthaur_gym.tabular.layout import UNNAMED_PREFIX, Layout, RawTable
+from gorthaur_gym.tabular.parquet import read_parquet
 from gorthaur_gym.tabular.paths import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES, split_fragment
 from gorthaur_gym.tabular.workbooks import read_workbook
 
@@ -35,9 +42,11 @@ def read_table(
     required_columns: str | Sequence[str] = (),
     *,
     required_only: bool = False,
+    is_optional: Callable[[str], bool] = lambda name: False,
     raw_column: str = "",
     names: Sequence[str] | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
     keep_empty: bool = False,
     role: str = "",
 ) -> pd.DataFrame:
@@ -47,8 +56,6 @@ def read_table(
     and dates. The index contains the line or row numbers in `source`.
 
     - The delimiter is a comma, semicolon, tab, `|`, `::`, spaces, `:`, `^`, `~` or U+0001.
-    - UTF-8 and UTF-16 are read with any byte-order mark and line endings. Other encodings, such
-      as Windows-1252, are detected from the first megabyte.
     - The header must lie within the first 100 rows.
     - A field in double quotes may contain delimiters, line breaks, and quotes that are doubled or
       follow a backslash. A quote is malformed if it never closes, closes in mid-field, or would
@@ -60,13 +67,24 @@ def read_table(
         source: A DataFrame or a path. `book.xlsx#name` selects a sheet, `data.zip#name` a member.
         required_columns: Matched ignoring case and whitespace, and renamed to these spellings.
         required_only: Whether to skip all other columns.
+        is_optional: With `required_only`, whether to read another column, given its name.
         raw_column: A column to read if it exists, and to leave in its stored type. For mostly
             distinct values, such as timestamps, that is several times faster.
         names: The column names of a file without a header. An empty sequence generates
             "column 1", "column 2" and so on.
         decimal: The decimal mark, "." or ",", for ambiguous numbers such as 1,234.
+        encoding: The codec of a text file, such as "cp1251". Default: UTF-8, UTF-16, UTF-32 or
+            Windows-1252, as detected.
         keep_empty: Whether to keep rows in which all values are missing.
         role: The role of the table in error messages, such as "ratings".
+
+    Returns:
+        The table. Its `attrs` have the `source`, the `separator` and the `decimal` mark.
+
+    Raises:
+        FileNotFoundError: If the file does not exist.
+        TypeError: If `source` is neither a path nor a DataFrame.
+        ValueError: If the table is malformed, empty or too large, or lacks a required column.
 
     >>> read_table(pd.DataFrame({" User": ["007 ", 7]}), "user")["user"].tolist()
     ['007', '7']
@@ -75,12 +93,18 @@ def read_table(
         check_choice("decimal mark", decimal, ".,")
     names = None if names is None else as_name_list(names)
     required_columns = as_name_list(required_columns)
-    layout = Layout(required_columns, required_only, names, _NAMES_OPTIONS.get(role), raw_column)
+    layout = Layout(
+        required_columns,
+        is_optional if required_only else lambda name: True,
+        names,
+        _NAMES_OPTIONS.get(role),
+        raw_column,
+    )
     if isinstance(source, pd.DataFrame):
         raw = _read_frame(source, layout, f"the {role} DataFrame" if role else "the DataFrame")
         decimal = decimal or source.attrs.get("decimal")
     elif isinstance(source, str | os.PathLike):
-        raw = _read_file(source, layout)
+        raw = _read_file(source, layout, encoding)
     else:
         raise TypeError(
             f"{role or 'a table'} must be a path or a pandas DataFrame, "
@@ -114,24 +138,42 @@ def _convert_column(column: Any, is_raw: bool) -> Any:
     return column.array if isinstance(column, pd.Series) else pd.arrays.ArrowExtensionArray(column)
 
 
-def _read_file(source: str | os.PathLike[str], layout: Layout) -> RawTable:
+def _read_file(source: str | os.PathLike[str], layout: Layout, encoding: str | None) -> RawTable:
     path, fragment = split_fragment(source)
-    if not path.is_file():
+    if not path.exists():
         raise FileNotFoundError(f"there is no file {path}")
+    source = f"{path}#{fragment}" if fragment else str(path)
     try:
-        if path.suffix.lower() in WORKBOOK_SUFFIXES:
-            return read_workbook(path, fragment, layout)
-        if path.suffix.lower() in PARQUET_SUFFIXES:
-            return _read_parquet(path, layout)
-    except (python_calamine.CalamineError, pa.ArrowException) as error:
-        raise ValueError(f"cannot read {path}: {error}") from None
-    return read_delimited(path, fragment, layout)
+        if path.is_dir() or path.suffix.lower() in PARQUET_SUFFIXES:
+            return read_parquet(path, layout, source)
+        content, name = read_bytes(path, fragment)
+        if content.getvalue().startswith(b"PAR1\x15"):  # the magic number, and a page header
+            return read_parquet(pa.BufferReader(content.getvalue()), layout, source)
+        if (suffix := Path(name).suffix.lower()) in WORKBOOK_SUFFIXES:
+            location = (path, fragment) if name == path.name else (Path(source), None)
+            return read_workbook(content, *location, layout, fill_merged=suffix != ".ods")
+        chunks = iter_chunks(content, encoding, source)
+        head = next(chunks, "")
+        if match := JSON_START.match(head):
+            return read_json(chain([head], chunks), layout, source, is_array=bool(match["array"]))
+        return read_delimited(head, chain([head], chunks), layout, source)
+    except (
+        EOFError,
+        lzma.LZMAError,
+        tarfile.TarError,
+        zipfile.BadZipFile,
+        zlib.error,
+        ZstdError,
+    ) as error:
+        raise ValueError(f"{source} is corrupt or truncated: {error}") from None
+    except (OSError, RuntimeError, csv.Error, CalamineError, pa.ArrowException) as error:
+        raise ValueError(f"cannot read {source}: {error}") from None
 
 
 def _read_frame(frame: pd.DataFrame, layout: Layout, source: str) -> RawTable:
     if layout.names and list(frame.columns) == list(range(len(layout.names))):
         frame = frame.set_axis(layout.names, axis="columns")  # as from `read_csv(header=None)`
-    layout = _check_stored_names(frame.columns, layout, source)
+    layout = layout.check_stored_names(frame.columns, source)
     if "separator" in frame.attrs and frame.index.name in ("line", "row"):  # from `read_table`
         source = frame.attrs["source"]
         columns = {
@@ -144,26 +186,3 @@ def _read_frame(frame: pd.DataFrame, layout: Layout, source: str) -> RawTable:
     selected = layout.select_columns(frame.columns, source)
     columns = {name: frame.iloc[:, index] for index, name in selected.items()}
     return RawTable(columns, np.arange(len(frame)), "row", source)
-
-
-def _check_stored_names(columns: Sequence[object], layout: Layout, source: str) -> Layout:
-    """Reject `names` that differ from the stored `columns`; return `layout` without its hint."""
-    if layout.names and list(map(str, columns)) != layout.names:
-        raise ValueError(
-            f"{source} already has column names ({', '.join(map(str, columns))[:60]}); "
-            f"{layout.names_option or 'names'} is for a file without a header"
-        )
-    return replace(layout, names_option=None)
-
-
-def _read_parquet(path: Path, layout: Layout) -> RawTable:
-    with parquet.ParquetFile(path) as file:
-        row_count = file.metadata.num_rows
-        check_row_count(str(path), row_count)
-        header = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        layout = _check_stored_names(header, layout, str(path))
-        columns = {
-            name: _convert_column(file.read([header[index]]).column(0), layout.is_raw(name))
-            for index, name in layout.select_columns(header, str(path)).items()
-        }
-    return RawTable(columns, np.arange(1, row_count + 1), "row", str(path))

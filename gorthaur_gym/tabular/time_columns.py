@@ -15,6 +15,7 @@ _OUTCOME_PREFIXES = ("click", "clicked", "order", "purchase", "transaction")
 _TIME_NAME_PATTERN = re.compile(
     rf"({'|'.join(_OUTCOME_PREFIXES)}|session|record|entry|display|exposure|recommendation|"
     r"event|log|logged|impression|request|interaction|action|decision|view|visit|created?|"
+    r"invoice|rating|rated|review|reviewed|unixreview|watched|"
     r"creation|served|shown|sent|occurred|recorded|received|server|client|unix|epoch|utc|local)?"
     r"(timestamp|datetime|dateandtime|date|time|tstamp|ts|dt|day|at|on|when|epoch|created)"
     r"(utc|gmt|local|iso|unix|epoch|s|sec|seconds|ms|millis|us|micros|ns)?"

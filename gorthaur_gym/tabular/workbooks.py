@@ -1,5 +1,6 @@
 """Reader for Excel and OpenDocument spreadsheets."""
 
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,18 @@ from gorthaur_gym.tabular.layout import SAMPLE_ROW_COUNT, Layout, RawTable
 _EXPANSION_FACTOR = 32  # approximate ratio of a workbook's size in memory to its file size
 
 
-def read_workbook(path: Path, sheet_name: str | None, layout: Layout) -> RawTable:
+def read_workbook(
+    content: BytesIO, path: Path, sheet_name: str | None, layout: Layout, *, fill_merged: bool
+) -> RawTable:
     """Read the sheet `sheet_name`, or by default the only sheet that matches `layout`."""
-    check_size(f"reading {path}", _EXPANSION_FACTOR * path.stat().st_size)
-    with CalamineWorkbook.from_path(path) as workbook:
+    check_size(f"reading {path}", _EXPANSION_FACTOR * len(content.getvalue()))
+    with CalamineWorkbook.from_filelike(content) as workbook:
         if sheet_name is not None:
             check_choice(f"sheet of {path}", sheet_name, workbook.sheet_names)
         sheets = {
             name: rows
             for name in ([sheet_name] if sheet_name else workbook.sheet_names)
-            if (rows := _read_sheet(workbook, name, fill_merged=path.suffix.lower() != ".ods"))
+            if (rows := _read_sheet(workbook, name, fill_merged=fill_merged))
         }
     if not sheets:
         raise ValueError(f"{path} is empty")

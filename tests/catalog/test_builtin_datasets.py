@@ -306,7 +306,7 @@ def test_import_food_accepts_delimiters_and_encodings(food_directory, encode):
         ("predictions.txt", "1;1;3;7", "line 7: duplicate .row, arm. pair"),
         ("predictions.txt", "9;1;3;7", "line 7: row '9' is not in"),
         ("predictions.txt", "1;1;3;8", "line 7: respondent '8' is not the row's"),
-        ("descriptions.txt", "4;2;0;9", "line 4: column 2 '2' is neither 0 nor 1"),
+        ("descriptions.txt", "4;x;0;9", "line 4: column 2 'x' is not a number"),
         ("descriptions.txt", "3;1;0;8", "line 4: row '3' is a duplicate id"),
     ],
 )
@@ -319,6 +319,14 @@ def test_import_food_rejects_invalid_line_and_preserves_previous_import(
     with pytest.raises(ValueError, match=cause):
         import_food([food_directory], threshold=4)
     assert load_dataset("Food-v0").checksum == previous_dataset.checksum
+
+
+def test_import_food_reads_real_valued_features(food_directory):
+    with (food_directory / "descriptions.txt").open("a") as file:
+        print("4;2;-0.5;9", file=file)
+    import_food([food_directory], threshold=4, encoding="utf-8")
+    dataset = load_dataset("Food-v0")
+    assert (dataset.context_type, dataset.contexts[-1].tolist()) == ("real", [2, -0.5])
 
 
 def test_import_food_requires_threshold_and_all_files(food_directory):

@@ -252,7 +252,7 @@ def test_apply_sets_each_known_tag(value):
         (["1/2", "2/3", "3"], ["1/2", "2/3", "3"]),
         (["Tea &amp; jam", "Oil"], ["Oil", "Tea &amp; jam"]),
         (["(0, 10]", "(10, 20]"], ["(0, 10]", "(10, 20]"]),
-        (["1,5", "2,5", "5"], ["1.5", "2.5", "5"]),
+        (["1,05", "2,5", "5"], ["1.05", "2.5", "5"]),
     ],
 )
 def test_fit_splits_only_tag_lists(column, expected):

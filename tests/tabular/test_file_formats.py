@@ -43,7 +43,8 @@ def read_rows(*args, **kwargs):
 
 
 @pytest.mark.parametrize(
-    "delimiter", [",", ", ", ";", "\t", "|", " | ", "||", "::", " :: ", " ", "    ", ":", "^", "~"]
+    "delimiter",
+    [",", ", ", ";", "\t", "|", " | ", "||", "::", " :: ", " ", "    ", ":", "^", "~", "\x01"],
 )
 @pytest.mark.parametrize("required", [(), NAMES])
 def test_read_table_detects_delimiter(write_file, delimiter, required):

@@ -5,6 +5,7 @@ import datetime
 import gzip
 import lzma
 import zipfile
+from compression import zstd
 
 import numpy as np
 import openpyxl
@@ -35,13 +36,36 @@ def test_read_table_detects_encoding(write_file, encoding):
     assert read_table(write_file(CSV_TEXT.encode(encoding))).to_numpy().tolist() == ROWS
 
 
-def test_read_table_rejects_invalid_utf8_after_sample(write_file):
-    path = write_file(b"user,item\n" + b"1,tea\n" * 200_000 + "2,thé\n".encode("cp1252"))
-    with pytest.raises(ValueError, match="save it as UTF-8"):
-        read_table(path)
+@pytest.mark.parametrize("ascii_row_count", [0, 200_000])
+def test_read_table_reads_windows_1252_as_written(write_file, ascii_row_count):
+    text = "user,item\n" + "1,tea\n" * ascii_row_count + "2,Caffè\n3,Tiramisù\n"
+    assert read_table(write_file(text.encode("cp1252")))["item"].tolist()[-2:] == [
+        "Caffè",
+        "Tiramisù",
+    ]
 
 
-@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("XZ", lzma)])
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("cp1250", "Łódź"), ("cp1251", "Москва"), ("shift_jis", "東京")]
+)
+def test_read_table_applies_encoding_option(write_file, encoding, name):
+    path = write_file(f"user,city\n1,{name}\n".encode(encoding))
+    assert read_table(path, encoding=encoding)["city"].tolist() == [name]
+    for invalid_encoding in ("utf-8", "no-such-codec"):
+        with pytest.raises(ValueError, match=f"as {invalid_encoding} .* set encoding"):
+            read_table(path, encoding=invalid_encoding)
+
+
+def test_read_table_reports_windows_1252(write_file, caplog):
+    read_table(write_file(CSV_TEXT))
+    assert not caplog.text
+    read_table(write_file(CSV_TEXT.encode("cp1252")))
+    assert "is read as Windows-1252; set encoding" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("XZ", lzma), ("zst", zstd)]
+)
 def test_read_table_decompresses_and_detects_truncation(write_file, suffix, module):
     compressed = module.compress(CSV_TEXT.encode())
     assert read_table(write_file(compressed, f"t.csv.{suffix}")).to_numpy().tolist() == ROWS

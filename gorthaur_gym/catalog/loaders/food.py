@@ -12,6 +12,8 @@ from gorthaur_gym.datasets.dataset import Dataset
 from gorthaur_gym.datasets.user_files import load_user_dataset
 from gorthaur_gym.tabular.paths import split_fragment
 
+_THREE_FILE_OPTIONS = ("threshold", "decimal", "encoding")
+
 
 def load_dataset() -> Dataset:
     (path,) = fetch_files("food")
@@ -24,7 +26,7 @@ def load_dataset() -> Dataset:
 def import_food(paths: Sequence[Path], **options: Any) -> Dataset:
     """Store Food from `paths`: RS-ASM's three files, or a ratings table and a users table.
 
-    `options` are those of `Dataset.from_ratings`; the three files take only a `threshold`.
+    `options` are those of `Dataset.from_ratings`; the three files take only `_THREE_FILE_OPTIONS`.
     """
     dataset = _read_files(paths, options)
     with store_data_file(*SOURCES["food"].files) as temporary_path:
@@ -37,8 +39,11 @@ def _read_files(paths: Sequence[Path], options: dict[str, Any]) -> Dataset:
     if path_by_name.keys() & FILE_NAMES:
         if missing_names := [name for name in FILE_NAMES if name not in path_by_name]:
             raise ValueError(f"the three-file layout also needs {' and '.join(missing_names)}")
-        if unsupported := sorted(options.keys() - {"threshold"}):
-            raise ValueError(f"the three-file layout accepts only threshold, not {unsupported[0]}")
+        if unsupported := sorted(options.keys() - set(_THREE_FILE_OPTIONS)):
+            raise ValueError(
+                f"the three-file layout accepts only "
+                f"{', '.join(_THREE_FILE_OPTIONS)}, not {unsupported[0]}"
+            )
         return read_three_files(
             *(path_by_name[name] for name in FILE_NAMES), name="Food", **options
         )

@@ -22,11 +22,15 @@ def read_three_files(
     *,
     name: str,
     threshold: float | None = None,
+    **text_format: Any,
 ) -> Dataset:
-    """Read a dataset. An absent (row, arm) pair has reward 0; `threshold` binarizes ratings."""
-    arms = _read_named_table(classes, ["arm", "name"])
-    rows = _read_named_table(descriptions, ["row"], ["respondent"])
-    pairs = _read_named_table(predictions, ["row", "arm", "reward"], ["respondent"])
+    """Read a dataset. An absent (row, arm) pair has reward 0; `threshold` binarizes ratings.
+
+    `text_format` has the `decimal` and `encoding` of `read_table`.
+    """
+    arms = _read_named_table(classes, ["arm", "name"], [], text_format)
+    rows = _read_named_table(descriptions, ["row"], ["respondent"], text_format)
+    pairs = _read_named_table(predictions, ["row", "arm", "reward"], ["respondent"], text_format)
     check_size(f"the rewards of {name}", 8 * len(rows) * len(arms))
     row_indices, arm_indices = _find_indices(pairs, "row", rows), _find_indices(pairs, "arm", arms)
     users = parse_numbers(rows, "respondent")
@@ -46,20 +50,20 @@ def read_three_files(
     rewards = np.zeros((len(rows), len(arms)))
     rewards[row_indices, arm_indices] = values if threshold is None else values >= threshold
     return Dataset(
-        _parse_binary_columns(rows, rows.columns[1:-1]),
+        _parse_features(rows, rows.columns[1:-1]),
         rewards,
         users=users.astype(int),
         arm_names=arms["name"].tolist(),
-        arm_features=_parse_binary_columns(arms, arms.columns[2:]),
+        arm_features=_parse_features(arms, arms.columns[2:]),
         name=name,
     )
 
 
 def _read_named_table(
-    path: Path, leading: list[str], trailing: list[str] | None = None
+    path: Path, leading: list[str], trailing: list[str], text_format: dict[str, Any]
 ) -> pd.DataFrame:
     """Read a table, and name its `leading` and `trailing` columns."""
-    table, trailing = read_table(path, names=()), trailing or []
+    table = read_table(path, names=(), **text_format)
     columns = list(table.columns)
     if len(columns) < len(leading + trailing):
         raise ValueError(f"each line of {path} must contain: {', '.join(leading + trailing)}")
@@ -67,10 +71,8 @@ def _read_named_table(
     return table
 
 
-def _parse_binary_columns(table: pd.DataFrame, columns: Any) -> NDArray[np.float64] | None:
+def _parse_features(table: pd.DataFrame, columns: Any) -> NDArray[np.float64] | None:
     arrays = [parse_numbers(table, column) for column in columns]
-    for column, values in zip(columns, arrays, strict=True):
-        raise_for_rows(table, column, (values != 0) & (values != 1), "is neither 0 nor 1")
     return np.column_stack(arrays) if arrays else None
 
 
