@@ -83,6 +83,12 @@ def join_rows(
     is_duplicate = table[side_table.key].duplicated().to_numpy()
     raise_for_rows(table, side_table.key, is_duplicate, "is a duplicate key with different values")
     indices = pd.Index(ids).get_indexer(id_column.ids)
+    if (indices < 0).any():  # pandas writes the id 7 as 7.0 in a column with missing values
+        integers = [
+            [re.sub(r"^(\d+)\.0$", r"\1", x) for x in each] for each in (ids, id_column.ids)
+        ]
+        index_by_id = {id_: index for index, id_ in enumerate(integers[0])}
+        indices = np.where(indices < 0, [index_by_id.get(x, -1) for x in integers[1]], indices)
     is_missing = indices < 0
     if unlisted == "error" or is_missing.all():
         hint = (

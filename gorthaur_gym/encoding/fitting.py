@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
+from unicodedata import is_normalized
 
 import numpy as np
 import pandas as pd
@@ -184,7 +185,10 @@ def _check_one_currency(table: pd.DataFrame, column: str, texts: pa.Array) -> No
 
 def _get_canonical_categories(text_counts: Iterable[tuple[str, int]]) -> list[str]:
     """Return the most frequent spelling of each category, sorted, with the missing value last."""
-    ordered = sorted(text_counts, key=lambda pair: (pair[1], -len(pair[0]), pair[0]))
+    ordered = sorted(
+        text_counts,
+        key=lambda pair: (pair[1], is_normalized("NFKC", pair[0]), -len(pair[0]), pair[0]),
+    )
     spelling_by_key = {normalize_category(text): text for text, _ in ordered}
     return sorted(spelling_by_key.values(), key=lambda text: (not text, get_natural_sort_key(text)))
 

@@ -32,6 +32,7 @@ class Locator:
         timezone: The user's IANA time zone, such as "Europe/Paris". Required for UTC and Unix time.
         clock: A function from a local datetime to the name of a `time` concept.
         alone: The `social` concept to use if there is no contact.
+        decimal: The decimal mark of `places`, "." or ",", for ambiguous numbers such as 1,500.
         encoding: The codec of the files, if it is neither Unicode nor Windows-1252.
 
     >>> places = pd.DataFrame({"concept": ["office"], "latitude": [47.47], "longitude": [-0.55]})
@@ -49,13 +50,14 @@ class Locator:
         timezone: str | None = None,
         clock: Callable[[datetime], str] = get_time_concept,
         alone: str = "alone",
+        decimal: str | None = None,
         encoding: str | None = None,
     ) -> None:
         self.ontology = ontology = ontology or builtin_ontology()
         self._timezone, self._get_time_concept = _load_timezone(timezone), clock
         self._no_contact_concept = ontology.get_concept("social", alone)
         self._contacts = {} if contacts is None else read_contacts(contacts, ontology, encoding)
-        self._places = [] if places is None else read_places(places, ontology, encoding)
+        self._places = [] if places is None else read_places(places, ontology, decimal, encoding)
         centres = [(place.latitude, place.longitude) for place in self._places]
         self._centres = np.radians(centres).reshape(-1, 2)
         self._radii = np.array([place.radius for place in self._places])

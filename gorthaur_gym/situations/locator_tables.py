@@ -24,9 +24,15 @@ def check_position(latitude: float, longitude: float) -> None:
     check_number("longitude", longitude, -180, 180)
 
 
-def read_places(source: Source, ontology: Ontology, encoding: str | None) -> list[Place]:
+def read_places(
+    source: Source, ontology: Ontology, decimal: str | None, encoding: str | None
+) -> list[Place]:
     table = read_table(
-        source, ("concept", "latitude", "longitude"), role="places", encoding=encoding
+        source,
+        ("concept", "latitude", "longitude"),
+        role="places",
+        decimal=decimal,
+        encoding=encoding,
     )
     coordinates = (parse_numbers(table, column).tolist() for column in ("latitude", "longitude"))
     radii, places = parse_optional_numbers(table, "radius", _DEFAULT_RADIUS), []

@@ -208,7 +208,7 @@ def parse_distinct_numbers(table: pd.DataFrame, column: str) -> NDArray[np.float
         return parse_number_texts(texts, decimal)
     default_mark, other_mark = (",", ".") if table.attrs.get("separator") == ";" else (".", ",")
     numbers = parse_number_texts(texts, default_mark)
-    has_other_mark = np.asarray(pc.match_substring(texts, other_mark))
+    has_other_mark = np.asarray(pc.match_substring_regex(texts, f"[{other_mark}．]"))
     if not has_other_mark.any():
         return numbers
     alternatives = parse_number_texts(texts, other_mark)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gorthaur_gym.tabular.layout import Layout, RawTable, check_row_count
 
-JSON_START = re.compile(r"""\s*(?P<array>\[\s*)?\{\s*["']""")
+JSON_START = re.compile(r"""\s*(\[\s*)?\{\s*["']""")
 # Numbers remain text, since a column with missing values would round long ids to floats.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 

@@ -18,7 +18,7 @@ SAMPLE_ROW_COUNT = 100  # leading rows from which the header and the delimiter a
 MAX_ROWS = 100_000_000
 UNNAMED_PREFIX = "unnamed column"
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
-_COMMENT = re.compile(r"[#%]+( |$)")
+_COMMENT = re.compile(r"[#%]+( |$)|sep=")
 
 
 class RawTable(NamedTuple):
@@ -126,7 +126,11 @@ class Layout:
     ) -> tuple[Row, int]:
         """Return the names and the first data row's index, for a table without a header."""
         indices = [index for index in indices if not _COMMENT.match(sample[index][0])] or indices
-        index = next((index for index in indices if len(sample[index]) > 1), indices[0])
+        # With given names, a row that fills only its first cell is data. Otherwise it is a title.
+        rests = {index: sample[index][1:] for index in indices}
+        index = next(
+            (i for i in indices if (rests[i] if self.names else any(rests[i]))), indices[0]
+        )
         row, option = sample[index], self.names_option or "names"
         if not self.names:
             return [f"column {number + 1}" for number in range(len(row))], index

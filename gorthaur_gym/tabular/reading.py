@@ -25,7 +25,12 @@ from gorthaur_gym.tabular.files import iter_chunks, read_bytes
 from gorthaur_gym.tabular.json_records import JSON_START, read_json
 from gorthaur_gym.tabular.layout import UNNAMED_PREFIX, Layout, RawTable
 from gorthaur_gym.tabular.parquet import read_parquet
-from gorthaur_gym.tabular.paths import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES, split_fragment
+from gorthaur_gym.tabular.paths import (
+    JSON_SUFFIXES,
+    PARQUET_SUFFIXES,
+    WORKBOOK_SUFFIXES,
+    split_fragment,
+)
 from gorthaur_gym.tabular.workbooks import read_workbook
 
 type Source = str | os.PathLike[str] | pd.DataFrame
@@ -154,8 +159,9 @@ def _read_file(source: str | os.PathLike[str], layout: Layout, encoding: str | N
             return read_workbook(content, *location, layout, fill_merged=suffix != ".ods")
         chunks = iter_chunks(content, encoding, source)
         head = next(chunks, "")
-        if match := JSON_START.match(head):
-            return read_json(chain([head], chunks), layout, source, is_array=bool(match["array"]))
+        if JSON_START.match(head) or (head.strip() and suffix in JSON_SUFFIXES):
+            is_array = head.lstrip().startswith("[")
+            return read_json(chain([head], chunks), layout, source, is_array=is_array)
         return read_delimited(head, chain([head], chunks), layout, source)
     except (
         EOFError,

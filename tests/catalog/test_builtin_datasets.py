@@ -286,8 +286,9 @@ def test_food_missing_file_error_gives_instructions(food_directory):
         lambda text: text.replace(";", ",").encode(),
         lambda text: text.replace(";", "\t").encode("utf-16"),
         lambda text: text.replace(";", " ; ").encode("cp1252"),
+        lambda text: ("sep=;\nExport;;\n" + text.replace("\n", ";\n")).encode(),
     ],
-    ids=["clean", "windows", "commas", "tabs", "spaces"],
+    ids=["clean", "windows", "commas", "tabs", "spaces", "spreadsheet"],
 )
 def test_import_food_accepts_delimiters_and_encodings(food_directory, encode):
     for path in food_directory.iterdir():

@@ -94,6 +94,15 @@ def test_incomplete_applies_to_events_labels_and_side_tables(write_csv):
     assert labels.feature_names == ("x=1", "x=4")
 
 
+def test_ids_that_pandas_wrote_as_floats_join_with_integers(write_csv):
+    path = write_csv(pd.DataFrame({"user": [7, None, 8], "item": "a"}).to_csv())
+    users = pd.DataFrame({"user": [8, 7], "age": [30, 20]})
+    assert Dataset.from_ratings(path, users, incomplete="skip").contexts.tolist() == [
+        [1, 0],
+        [0, 1],
+    ]
+
+
 @pytest.mark.real_data
 def test_from_ratings_reads_online_retail_as_published(caplog):
     dataset = Dataset.from_ratings(

@@ -64,6 +64,8 @@ def _read_named_table(
 ) -> pd.DataFrame:
     """Read a table, and name its `leading` and `trailing` columns."""
     table = read_table(path, names=(), **text_format)
+    if (table.iloc[:, -1] == "").all():  # each line ends with a delimiter
+        table = table.iloc[:, :-1]
     columns = list(table.columns)
     if len(columns) < len(leading + trailing):
         raise ValueError(f"each line of {path} must contain: {', '.join(leading + trailing)}")
