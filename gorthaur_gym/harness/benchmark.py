@@ -191,7 +191,7 @@ class _GridRunner:
     ) -> Generator[tuple[Task, RunRow]]:
         if self._store:
             tasks = [task._replace(is_verifiable=task.is_third_party) for task in tasks]
-        rows = self._executor.execute_tasks(tasks, self._grid.options)
+        rows = self._executor.execute_tasks(tasks)
         with create_progress_bar() as progress, closing(rows):
             progress_id = progress.add_task(title, total=len(tasks))
             for task, row in rows:

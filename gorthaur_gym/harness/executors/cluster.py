@@ -31,19 +31,17 @@ def open_client(scheduler: Any) -> AbstractContextManager[Any]:
         raise OSError(f"cannot connect to the Dask scheduler at {scheduler}: {error}") from error
 
 
-def execute_on_cluster(
-    tasks: list[Task], options: dict[str, Any], client: Any
-) -> Iterator[tuple[Task, RunRow]]:
+def execute_on_cluster(tasks: list[Task], client: Any) -> Iterator[tuple[Task, RunRow]]:
     """Yield each task with its row, in order of completion."""
     payloads = dict(serialize_entries(tasks))
     try:
-        yield from _execute_with_retries(tasks, payloads, options, client)
+        yield from _execute_with_retries(tasks, payloads, client)
     except (CancelledError, OSError) as error:
         raise OSError(f"the Dask scheduler disconnected or cancelled the runs: {error}") from error
 
 
 def _execute_with_retries(
-    tasks: list[Task], payloads: dict[str, bytes], options: dict[str, Any], client: Any
+    tasks: list[Task], payloads: dict[str, bytes], client: Any
 ) -> Iterator[tuple[Task, RunRow]]:
     """Tasks that exceed Dask's retry limit for worker crashes are retried once in isolation."""
     from distributed import KilledWorker, as_completed
@@ -62,7 +60,7 @@ def _execute_with_retries(
             _execute_in_worker,
             [uploads[task.env.key] for task in batch],
             [uploads[task.agent.key] for task in batch],
-            [TaskRequest(batch_id, task.key, options, task.is_verifiable) for task in batch],
+            [TaskRequest(batch_id, task.key, task.get_run_options()) for task in batch],
             client_build_id=get_build_id(),
             key=[f"run-{uuid.uuid4().hex}" for _ in batch],
         )

@@ -26,21 +26,18 @@ class Executor:
     client: Any  # a Dask client, or None
     pool_id: str
 
-    def execute_tasks(
-        self, tasks: list[Task], options: dict[str, Any]
-    ) -> Generator[tuple[Task, RunRow]]:
-        """Yield each task with its row, in order of completion. `options` go to `execute_run`."""
+    def execute_tasks(self, tasks: list[Task]) -> Generator[tuple[Task, RunRow]]:
+        """Yield each task with its row, in order of completion."""
         if not tasks:
             return
         if self.client is not None:
-            yield from execute_on_cluster(tasks, options, self.client)
+            yield from execute_on_cluster(tasks, self.client)
         elif self.worker_count != 1:
-            yield from execute_in_pool(tasks, options, self.worker_count, self.pool_id)
+            yield from execute_in_pool(tasks, self.worker_count, self.pool_id)
         else:
             for task in tasks:
                 arguments = task.env.instance, task.agent.instance, task.seed
-                run_options = options | {"metrics": task.agent.metrics}
-                yield task, execute_run(*arguments, run_options, is_verifiable=task.is_verifiable)
+                yield task, execute_run(*arguments, task.agent.metrics, **task.get_run_options())
 
     def hash_files(self, paths: list[str]) -> FileDigests:
         """Hash files on the machine where runs would read them."""

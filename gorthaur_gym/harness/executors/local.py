@@ -25,7 +25,7 @@ _pool_lock = threading.Lock()  # joblib has one pool for all threads
 
 
 def execute_in_pool(
-    tasks: list[Task], options: dict[str, Any], worker_count: int, pool_id: str
+    tasks: list[Task], worker_count: int, pool_id: str
 ) -> Iterator[tuple[Task, RunRow]]:
     """Yield each task with its row, in order of completion. Equal `pool_id`s share workers."""
     worker_count = max(min(worker_count, len(tasks)), 2)  # with 1, joblib starts no process
@@ -34,7 +34,7 @@ def execute_in_pool(
 
     def make_call(task: Task) -> Any:
         running_tasks[task.key] = task
-        request = TaskRequest(directory.name, task.key, options, task.is_verifiable)
+        request = TaskRequest(directory.name, task.key, task.get_run_options())
         return joblib.delayed(_execute_in_worker)(directory, Path.cwd(), request)
 
     def execute_batch(batch: Iterable[Task]) -> Iterator[tuple[Task, RunRow]]:

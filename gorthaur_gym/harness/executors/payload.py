@@ -24,7 +24,6 @@ class TaskRequest(NamedTuple):
     batch_id: str
     key: RunKey
     options: dict[str, Any]
-    is_verifiable: bool
 
 
 def serialize_entries(tasks: list[Task]) -> Iterator[tuple[str, bytes]]:
@@ -43,8 +42,7 @@ def execute_request(read_payload: Callable[[str], bytes], request: TaskRequest) 
             )
         except Exception as error:
             return make_failure_row(error)
-        options = request.options | {"metrics": metrics}
-        return execute_run(env, agent, seed, options, is_verifiable=request.is_verifiable)
+        return execute_run(env, agent, seed, metrics, **request.options)
 
 
 def _serialize_entry(entry: GridEntry) -> bytes:

@@ -20,7 +20,7 @@ from gorthaur_gym.harness.simulation.trial_metrics import suppress_target_warnin
 
 
 def execute_run(
-    env: Any, agent: Any, seed: int, options: dict[str, Any], *, is_verifiable: bool
+    env: Any, agent: Any, seed: int, metrics: Any, *, is_verifiable: bool, **options: Any
 ) -> RunRow:
     """Run copies of `env` and `agent`. An exception is recorded in the row, not raised.
 
@@ -29,11 +29,12 @@ def execute_run(
     """
     start_time = time.perf_counter()
     recorder: Any = record_input_files() if is_verifiable else nullcontext()
-    options = dict(options)
     metric = options.pop("trial_metric", None)
     try:
         with recorder as input_files, suppress_target_warnings() if metric else nullcontext():
-            result = run(copy.deepcopy(env), copy.deepcopy(agent), seed=seed, **options)
+            result = run(
+                copy.deepcopy(env), copy.deepcopy(agent), seed=seed, metrics=metrics, **options
+            )
         row = make_trial_row(result, metric) if metric else make_result_row(result)
         if is_verifiable:
             row |= {"input_files": json.dumps(input_files), "outcome_digest": hash_outcome(result)}

@@ -36,6 +36,7 @@ class GridEntry:
     settings: dict[str, Any]
     user_modules: set[str]  # modules that are not installed, so workers may be unable to import
     is_third_party: bool  # whether its code may read state that the key does not cover
+    run_options: Mapping[str, Any] = field(default_factory=dict)  # of an environment entry
     metrics: Any = None  # of an agent entry: the `metrics` of its runs
     spec: Any = None  # from which the entry was built
     arguments: Mapping[str, Any] = field(default_factory=dict)  # in an agent's specification
@@ -60,7 +61,7 @@ def make_agent_entry(label: str, agent: Agent, arguments: Mapping[str, Any]) -> 
     return replace(entry, arguments=arguments, search_space=search_space)
 
 
-def make_env_entry(label: str, env: gym.Env[Any, Any], options: dict[str, Any]) -> GridEntry:
+def make_env_entry(label: str, env: gym.Env[Any, Any], options: Mapping[str, Any]) -> GridEntry:
     """The key and the settings include `options`, the options of `run`."""
     _copy_instance(label, env)
     horizon = resolve_horizon(env, options["horizon"])
@@ -71,11 +72,12 @@ def make_env_entry(label: str, env: gym.Env[Any, Any], options: dict[str, Any]) 
     settings = _get_env_settings(env) | run_options
     fingerprint = Fingerprint(env, run_options, get_build_id())
     key, modules = fingerprint.digest, fingerprint.user_modules
-    return GridEntry(label, key, env, settings, modules, fingerprint.has_third_party_code)
+    return GridEntry(label, key, env, settings, modules, fingerprint.has_third_party_code, options)
 
 
-def split_env_entry(entry: GridEntry, options: dict[str, Any]) -> GridEntry:
+def split_env_entry(entry: GridEntry) -> GridEntry:
     """Return the entry for the evaluation of tuned agents, with its `tuning_env`."""
+    options = entry.run_options
     envs = split_env(entry.instance, options["horizon"], options["holdout"])
     tuning_env, evaluation_env = (make_env_entry(entry.label, env, options) for env in envs)
     return replace(evaluation_env, spec=entry.spec, tuning_env=tuning_env)

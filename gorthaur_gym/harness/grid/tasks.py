@@ -47,6 +47,10 @@ class Task(NamedTuple):
     def is_third_party(self) -> bool:
         return self.env.is_third_party or self.agent.is_third_party
 
+    def get_run_options(self) -> dict[str, Any]:
+        """Return the keywords of `execute_run`, except for the agent entry's `metrics`."""
+        return {**self.env.run_options, "is_verifiable": self.is_verifiable}
+
     def get_identity_columns(self) -> RunRow:
         """Return the columns of the task's row that do not depend on its outcome."""
         dataset = getattr(self.env.instance.unwrapped, "dataset", None)
@@ -89,7 +93,7 @@ class Grid:
             replace(make_env_entry(*build_env(*s), self.options), spec=s[1]) for s in env_specs
         ]
         if self.tuning.tuning_trials:
-            env_entries = [split_env_entry(entry, self.options) for entry in env_entries]
+            env_entries = list(map(split_env_entry, env_entries))
         self.envs = disambiguate_labels(env_entries)
         self.metrics = validate_metrics(metrics, [env.instance for env in self.envs])
         if self.metrics:

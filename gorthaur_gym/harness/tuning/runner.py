@@ -25,10 +25,6 @@ def run_studies(
     studies: list[Study], grid: Grid, executor: Executor, output_directory: Path | None
 ) -> None:
     """Advance all studies by one batch at a time, so that their runs share the workers."""
-    metric = grid.tuning.tuning_metric
-    options = grid.options | {"trial_metric": metric}
-    if metric != "new_user_accuracy" and metric not in grid.metrics:
-        options["holdout"] = 0.0  # otherwise, trials hold out some of the tuning users
     for study in studies if output_directory else ():
         study.open_journal(output_directory, executor.hash_files)  # type: ignore[arg-type]
 
@@ -42,7 +38,7 @@ def run_studies(
             owners = {task.key: study for study, batch in batches for _, task in batch}
             # With the slowest runs first, the others fill the workers until the batch ends.
             queue = sorted((item for _, batch in batches for item in batch), key=lambda i: -i[0])
-            with closing(executor.execute_tasks([task for _, task in queue], options)) as rows:
+            with closing(executor.execute_tasks([task for _, task in queue])) as rows:
                 for task, row in rows:
                     owners[task.key].record_run(task, row)
                     progress.advance(progress_id)

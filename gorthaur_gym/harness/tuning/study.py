@@ -45,7 +45,11 @@ class Study:
         self.env, self._options = env, options
         # The label keeps the tasks of two equal environments distinct.
         tuning_key = Fingerprint(env.tuning_env.key, env.label).digest
-        self._tuning_env = replace(env.tuning_env, key=tuning_key)
+        metric = options.tuning_metric
+        run_options = {**env.run_options, "trial_metric": metric}
+        if metric != "new_user_accuracy" and metric not in (agent.metrics or ()):
+            run_options["holdout"] = 0.0  # otherwise, trials hold out some of the tuning users
+        self._tuning_env = replace(env.tuning_env, key=tuning_key, run_options=run_options)
         self._template, self.space = _resolve_space(env, agent)
         fingerprint = Fingerprint(
             agent.key, self.space.describe(), self.space.choices, options.tuning_metric
