@@ -12,7 +12,6 @@ import gymnasium as gym
 from timing import measure_interleaved, measure_seconds
 
 import gorthaur_gym as gg
-from gorthaur_gym.harness.grid.tuning_options import TuningOptions
 
 
 def main() -> None:
@@ -21,13 +20,14 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=50)
     parser.add_argument("--passes", type=int, default=3)
     arguments = parser.parse_args()
-    env, seed = gym.make(arguments.env), TuningOptions().run_seeds[0]
+    env = gym.make(arguments.env)
     tune = partial(gg.tune_agent, env, "linucb", trial_count=arguments.trials)
-    trials = tune().trials  # also imports and compiles
+    results: list[gg.Result] = []
+    tune(metrics={"recorded": results.append})  # also imports and compiles
 
     def run_trials() -> None:
-        for settings, value in zip(trials["settings"], trials["value"], strict=True):
-            assert gg.run(env, f"linucb:{settings}", seed=seed).accuracy == value
+        for result in results:
+            assert gg.run(env, result.agent, seed=result.seed).accuracy == result.accuracy
 
     def tune_with_storage() -> None:
         with TemporaryDirectory() as directory:
@@ -39,7 +39,7 @@ def main() -> None:
         for name, function in functions.items()
     }
     seconds = measure_interleaved(timers, arguments.passes)
-    print(f"{arguments.trials} trials of linucb on {arguments.env}, in one process")
+    print(f"{arguments.trials} trials of linucb on {arguments.env}: {len(results)} serial runs")
     for name, duration in seconds.items():
         print(f"{name:<12}{duration:7.2f} s{duration / seconds['runs alone'] - 1:+8.1%}")
 

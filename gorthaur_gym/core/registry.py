@@ -24,10 +24,20 @@ def is_agent_file(name: str) -> bool:
     return name.endswith(".agent") and "=" not in name
 
 
-def make_agent(agent: Agent | str, **settings: Any) -> Agent:
-    """Return `agent`, or a new one from `name[:key=value,...]`, `module:Class` or FILE.agent.
+def make_agent(agent: Agent | str, **settings: object) -> Agent:
+    """Create an agent from its name.
 
-    An agent from `load` is wrapped in `Pretrained`, so that `reset` keeps its training.
+    Args:
+        agent: `name[:key=value,...]`, `module:Class`, FILE.agent or an agent. An agent from
+            `load` is wrapped in `Pretrained`, so that `reset` keeps its training.
+        **settings: Constructor arguments, which override those in the name.
+
+    Returns:
+        A new agent, or `agent` itself if it is one.
+
+    Raises:
+        ValueError: The name or a setting is unknown or invalid.
+        TypeError: The result lacks the methods of an agent.
 
     >>> make_agent("linucb:alpha=1.5,intercept=false").name
     'linucb:alpha=1.5,intercept=false'

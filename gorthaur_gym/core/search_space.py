@@ -9,9 +9,16 @@ from gorthaur_gym.core.validation import check_flag, check_number
 
 @dataclass(frozen=True)
 class Range:
-    """The numbers from `low` to `high`, sampled on a logarithmic scale if `log`.
+    """An interval of numbers in a search space.
 
-    With `integer`, only the integers among them.
+    Args:
+        low: The lowest value.
+        high: The highest value.
+        log: Whether to sample on a logarithmic scale, which requires a positive `low`.
+        integer: Whether to sample only integers.
+
+    Raises:
+        ValueError: `low` exceeds `high`, or is not positive with `log`.
     """
 
     low: float

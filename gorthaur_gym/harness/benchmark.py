@@ -12,35 +12,38 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gorthaur_gym.harness.executors.cluster import Scheduler
 from gorthaur_gym.harness.executors.dispatch import Executor, create_progress_bar, open_executor
 from gorthaur_gym.harness.grid.reuse import ReusePlan, add_outcomes_to_env_keys
+from gorthaur_gym.harness.grid.specs import AgentSpecs, EnvSpecs
 from gorthaur_gym.harness.grid.stored_grids import store_grid
 from gorthaur_gym.harness.grid.tasks import Grid, Task
 from gorthaur_gym.harness.results.directory import ResultStore
 from gorthaur_gym.harness.results.schema import SCHEMA, RunKey, RunRow, build_table
 from gorthaur_gym.harness.results.tables import Results
 from gorthaur_gym.harness.simulation.custom_metrics import MetricFunctions
+from gorthaur_gym.harness.simulation.metric import Metric
 
 
 def benchmark(
-    envs: Any,
-    agents: Any,
+    envs: EnvSpecs,
+    agents: AgentSpecs,
     *,
     seeds: int | str | Iterable[int] = 10,
     horizon: int | None = None,
     jobs: int | None = None,
     out: str | os.PathLike[str] | None = None,
-    scheduler: Any = None,
+    scheduler: Scheduler | None = None,
     holdout: float = 0.0,
     delay: int = 0,
     drop: float = 0.0,
     metrics: MetricFunctions | None = None,
     tuning_trials: int = 0,
-    tuning_metric: str = "accuracy",
+    tuning_metric: str | Metric | None = None,
     tuning_runs: int = 1,
     tuning_seed: int = 0,
 ) -> pd.DataFrame:
-    """Run every agent in every environment for every seed, and return a row per run.
+    """Run every agent in every environment for every seed.
 
     A failed run has an `error` and no metrics, and causes a `RuntimeWarning`.
 
@@ -50,16 +53,28 @@ def benchmark(
         agents: Names, agents or tables, likewise. `linucb:alpha={0.1,1}` stands for two agents.
             Each run uses a deep copy, so the agents are not modified.
         seeds: A count, or the seeds themselves.
+        horizon: The rounds of a run. Default: each environment's.
         jobs: The number of processes. Default: one per core.
         out: A directory that stores each run when it finishes. Its valid runs are reused.
         scheduler: The address of a Dask scheduler, or a client, to run on a cluster.
-        horizon, holdout, delay, drop, metrics: As for `run`.
+        holdout: The fraction of the users who are held out, for `new_user_accuracy`.
+        delay: The rounds by which feedback is delayed.
+        drop: The fraction of the feedback that is never delivered.
+        metrics: Custom metrics, as for `run`.
         tuning_trials: If positive, each agent is first tuned in each environment with this many
             trials, and the column `tuned_settings` has the result. An agent's table may have a
             `search_space`. An agent without one runs as it is. One that needs binary contexts is
             skipped in an environment with real-valued ones.
-        tuning_metric, tuning_runs, tuning_seed: The `metric`, `runs_per_trial` and `seed` of
-            `tune_agent`.
+        tuning_metric: The `metric` of `tune_agent`. Default: each environment's primary metric.
+        tuning_runs: The `runs_per_trial` of `tune_agent`.
+        tuning_seed: The `seed` of `tune_agent`.
+
+    Returns:
+        A row per run, with its labels, seed, metrics and settings.
+
+    Raises:
+        ValueError: An argument is invalid. No run has started then.
+        OSError: `out` cannot be written, or the scheduler cannot be reached.
 
     >>> table = benchmark(["Control-v0"], ["linucb", "random"], seeds=2, horizon=500, jobs=1)
     >>> table.groupby("agent")["accuracy"].mean().idxmax()
@@ -68,16 +83,8 @@ def benchmark(
     options: Any = {"horizon": horizon, "holdout": holdout, "delay": delay, "drop": drop}
     options |= {"tuning_trials": tuning_trials, "tuning_metric": tuning_metric}
     options |= {"tuning_runs": tuning_runs, "tuning_seed": tuning_seed}
-    results = run_grid(
-        envs,
-        agents,
-        seeds=seeds,
-        jobs=jobs,
-        out=out,
-        scheduler=scheduler,
-        metrics=metrics,
-        **options,
-    )
+    options |= {"seeds": seeds, "metrics": metrics}
+    results = run_grid(envs, agents, jobs=jobs, out=out, scheduler=scheduler, **options)
     if len(results.failures):
         warnings.warn(describe_failures(results), RuntimeWarning, stacklevel=2)
     for line in describe_untuned_agents(results) if tuning_trials else ():
@@ -86,16 +93,33 @@ def benchmark(
 
 
 def run_grid(
-    envs: Any,
-    agents: Any,
+    envs: EnvSpecs,
+    agents: AgentSpecs,
     *,
     seeds: int | str | Iterable[int] = 10,
     jobs: int | None = None,
     out: str | os.PathLike[str] | None = None,
-    scheduler: Any = None,
-    **options: Any,
+    scheduler: Scheduler | None = None,
+    **options: object,
 ) -> Results:
-    """Like `benchmark`, but return all tables, and do not warn about failed runs."""
+    """Like `benchmark`, but return all tables, and do not warn about failed runs.
+
+    Args:
+        envs: The environments, as for `benchmark`.
+        agents: The agents, likewise.
+        seeds: A count, or the seeds themselves.
+        jobs: The number of processes. Default: one per core.
+        out: A directory that stores each run when it finishes. Its valid runs are reused.
+        scheduler: The address of a Dask scheduler, or a client, to run on a cluster.
+        **options: The other keywords of `benchmark`.
+
+    Returns:
+        The tables of this call's runs, including the reused ones.
+
+    Raises:
+        ValueError: An argument is invalid. No run has started then.
+        OSError: `out` cannot be written, or the scheduler cannot be reached.
+    """
     grid = Grid(envs, agents, seeds, **options)
     store = None if out is None else ResultStore(Path(out))
     with open_executor(grid, jobs, scheduler) as executor:
@@ -117,7 +141,7 @@ def describe_untuned_agents(results: Results) -> list[str]:
     for agent, envs in untuned.groupby("agent", sort=False)["env"].unique().items():
         is_tuned_elsewhere = (results.trials["agent"] == agent).any()
         scope = f" on {', '.join(envs)}" if is_tuned_elsewhere else ""
-        lines.append(f"Not tuned, for lack of a search space: {agent}{scope}")
+        lines.append(f"Not tuned (no search space, or all its settings are fixed): {agent}{scope}")
     for (agent, reason), envs in results.skipped.groupby(["agent", "reason"], sort=False)["env"]:
         lines.append(f"Skipped {agent} on {', '.join(envs)}: {reason}")
     return lines

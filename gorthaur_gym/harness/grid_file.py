@@ -15,7 +15,18 @@ _GRID_KEYS = ("envs", "agents", "seeds", *_RUN_OPTIONS, *TUNING_OPTIONS, "out", 
 
 
 def read_grid(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Return the arguments for `benchmark`. Paths in the file are relative to its directory."""
+    """Read a grid file. It runs no code, but `benchmark` imports the modules that it names.
+
+    Args:
+        path: A TOML file. The paths in it are relative to its directory.
+
+    Returns:
+        The keyword arguments for `benchmark`.
+
+    Raises:
+        ValueError: The file is not valid TOML, or has an unknown key.
+        OSError: The file cannot be read.
+    """
     path = Path(path).expanduser()
     try:
         grid = tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -6,13 +6,19 @@ import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gorthaur_gym.harness.executors.payload import TaskRequest, execute_request, serialize_entries
 from gorthaur_gym.harness.grid.tasks import Task
 from gorthaur_gym.harness.provenance.versions import get_build_id
 from gorthaur_gym.harness.results.rows import make_crash_row
 from gorthaur_gym.harness.results.schema import RunRow
+
+if TYPE_CHECKING:
+    from distributed import Client
+    from distributed.deploy import Cluster
+
+type Scheduler = str | Client | Cluster
 
 
 def open_client(scheduler: Any) -> AbstractContextManager[Any]:

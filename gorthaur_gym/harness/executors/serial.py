@@ -15,6 +15,7 @@ from gorthaur_gym.harness.results.rows import (
     make_trial_row,
 )
 from gorthaur_gym.harness.results.schema import RunRow
+from gorthaur_gym.harness.results.user_residuals import encode_user_residuals
 from gorthaur_gym.harness.simulation.run import run
 from gorthaur_gym.harness.simulation.trial_metrics import suppress_target_warnings
 
@@ -25,17 +26,20 @@ def execute_run(
     """Run copies of `env` and `agent`. An exception is recorded in the row, not raised.
 
     With `is_verifiable`, the row has the input files and a digest of the outcome. `options` are
-    those of `run`; with a `trial_metric` among them, the row has only what tuning needs.
+    those of `run`; with a `trial_metric` among them, the row has only what tuning needs, which
+    includes the users' residuals with `tests_users`.
     """
     start_time = time.perf_counter()
     recorder: Any = record_input_files() if is_verifiable else nullcontext()
-    metric = options.pop("trial_metric", None)
+    metric, tests_users = options.pop("trial_metric", None), options.pop("tests_users", False)
     try:
         with recorder as input_files, suppress_target_warnings() if metric else nullcontext():
             result = run(
                 copy.deepcopy(env), copy.deepcopy(agent), seed=seed, metrics=metrics, **options
             )
         row = make_trial_row(result, metric) if metric else make_result_row(result)
+        if tests_users:
+            row["user_residuals"] = encode_user_residuals(result)
         if is_verifiable:
             row |= {"input_files": json.dumps(input_files), "outcome_digest": hash_outcome(result)}
     except (Exception, SystemExit) as error:

@@ -1,9 +1,11 @@
 """Expanding environment and agent specifications, and building labelled instances from them."""
 
+import inspect
 import math
 import os
 import re
-from collections.abc import Mapping
+from annotationlib import Format
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -13,20 +15,25 @@ import numpy as np
 
 from gorthaur_gym.core.agent import Agent, get_label
 from gorthaur_gym.core.registry import (
-    check_settings,
     is_agent_file,
     make_agent,
     make_env,
     parse_agent_spec,
 )
 from gorthaur_gym.core.training import iterate_nested_agents
-from gorthaur_gym.core.validation import check_count
+from gorthaur_gym.core.validation import check_choice, check_count
 from gorthaur_gym.datasets.dataset import Dataset
 from gorthaur_gym.datasets.user_files import is_data_file, load_user_dataset
 from gorthaur_gym.envs.protocol import PROTOCOL_OPTIONS, make_fatigue
 from gorthaur_gym.envs.table import TableEnv
 from gorthaur_gym.harness.results.labels import append_settings, has_constant_label, to_json_value
 from gorthaur_gym.harness.simulation.run import get_env_label
+
+# A mapping is a table, as in a grid file.
+type AgentSpec = str | os.PathLike[str] | Agent | Mapping[str, Any]
+type EnvSpec = str | os.PathLike[str] | gym.Env[Any, Any] | Dataset | Mapping[str, Any]
+type AgentSpecs = AgentSpec | Iterable[AgentSpec]
+type EnvSpecs = EnvSpec | Iterable[EnvSpec]
 
 MAX_VARIANTS = 10_000
 _LABELLED_OPTIONS = ("arrival_order", "expose_user_id", *PROTOCOL_OPTIONS)
@@ -116,7 +123,9 @@ def build_env(label: str | None, spec: Any) -> tuple[str, gym.Env[Any, Any]]:
     if "id" in options:
         env_id = options.pop("id")
         if "gorthaur_gym" in str(getattr(gym.registry.get(env_id), "entry_point", "")):
-            check_settings(env_id, TableEnv, options)
+            parameters = inspect.signature(TableEnv, annotation_format=Format.FORWARDREF).parameters
+            for key in options:
+                check_choice(f"{env_id} setting", key, [*parameters, *PROTOCOL_OPTIONS])
         env = make_env(env_id, **options)
     else:
         data, load_options = options.pop("data"), options

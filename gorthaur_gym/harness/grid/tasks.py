@@ -26,6 +26,7 @@ from gorthaur_gym.harness.results.index import GridKeys, Index
 from gorthaur_gym.harness.results.labels import to_json_value
 from gorthaur_gym.harness.results.schema import RunKey, RunRow
 from gorthaur_gym.harness.simulation.custom_metrics import validate_metrics
+from gorthaur_gym.harness.simulation.metric import Metric
 from gorthaur_gym.harness.simulation.trajectory import Feedback
 
 MAX_RUNS = 1_000_000
@@ -76,6 +77,8 @@ class Grid:
         self, envs: Any, agents: Any, seeds: Any, metrics: Any = None, **options: Any
     ) -> None:
         options = {"horizon": None, "holdout": 0.0, "delay": 0, "drop": 0.0} | options
+        if isinstance(metric := options.get("tuning_metric"), Metric):
+            options["tuning_metric"] = f"{metric.name}:{metric.direction}".removesuffix(":None")
         self.options = {name: to_json_value(value) for name, value in options.items()}
         self.tuning = TuningOptions(
             **{name: self.options.pop(name) for name in TUNING_OPTIONS if name in options}
@@ -83,7 +86,7 @@ class Grid:
         _check_options(**self.options)
         self.seeds = _normalize_seeds(seeds)
         agent_specs, env_specs = _list_specs("agent", agents), _list_specs("environment", envs)
-        runs_per_pair = len(self.seeds) + self.tuning.tuning_trials * self.tuning.tuning_runs
+        runs_per_pair = len(self.seeds) + self.tuning.max_run_count
         run_count = len(env_specs) * len(agent_specs) * runs_per_pair
         check_count("the number of runs", run_count, 1, MAX_RUNS)
         self.agents = disambiguate_labels(
@@ -93,15 +96,12 @@ class Grid:
             replace(make_env_entry(*build_env(*s), self.options), spec=s[1]) for s in env_specs
         ]
         if self.tuning.tuning_trials:
+            self.tuning.check_seeds(self.seeds)
             env_entries = list(map(split_env_entry, env_entries))
         self.envs = disambiguate_labels(env_entries)
         self.metrics = validate_metrics(metrics, [env.instance for env in self.envs])
         if self.metrics:
             self.agents = [attach_metrics(agent, self.metrics) for agent in self.agents]
-        if self.tuning.tuning_trials:
-            datasets = [getattr(env.instance.unwrapped, "dataset", None) for env in self.envs]
-            names = [f"{name}_accuracy" for d in datasets for name in getattr(d, "segments", ())]
-            self.tuning.check_grid(self.seeds, [*names, *self.metrics], self.options["holdout"])
         # Tuning fills these, by environment label and agent label.
         self.tuned_agents: dict[tuple[str, str], GridEntry] = {}
         self.skipped_pairs: dict[tuple[str, str], str] = {}

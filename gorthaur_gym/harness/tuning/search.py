@@ -1,13 +1,15 @@
-"""The sequence of trials of one study, and the selection of the best."""
+"""The sequence of trials of one study, and their ranking."""
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from statistics import fmean
+from typing import Any, Self
 
 import optuna
 from optuna.trial import TrialState
 
 from gorthaur_gym.harness.simulation.trial_metrics import TARGET_TOLERANCE
+from gorthaur_gym.harness.tuning.journal import Record
 from gorthaur_gym.harness.tuning.space import Space
 
 # Trials are sampled in batches, and the sampler gets their values in order. With a constant size,
@@ -30,17 +32,36 @@ class Trial:
     seconds: float = 0.0
     error: str | None = None
     traceback: str | None = None
+    confirmed_value: float | None = None  # the mean on the seeds of the test
+    p: float | None = None  # of the test against trial 0
+
+    def set_outcome(self, records: list[Record]) -> Self:
+        """Set the means over the trial's runs, unless one of them failed."""
+        self.seconds = sum(record.get("seconds", 0.0) for record in records)
+        if not self.error:
+            self.value = fmean(record["value"] for record in records)
+            self.target_shortfall = fmean(record["target_shortfall"] for record in records)
+        return self
+
+
+def rank_trials(trials: list[Trial], sign: int) -> list[Trial]:
+    """Return the trials that meet the agent's targets, or else are closest, from best to worst."""
+    finished: list[Any] = [trial for trial in trials if not trial.error]
+    shortfall = min((trial.target_shortfall for trial in finished), default=0)
+    limit = shortfall + TARGET_TOLERANCE if shortfall else 0
+    eligible = [trial for trial in finished if trial.target_shortfall <= limit]
+    return sorted(eligible, key=lambda trial: -sign * trial.value)
 
 
 class Search:
     """Optuna's TPE sampler. Alternate `ask_batch` and `tell_batch` until the batch is empty."""
 
     def __init__(
-        self, space: Space, defaults: dict[str, Any], trial_count: int, seed: int, minimizes: bool
+        self, space: Space, defaults: dict[str, Any], trial_count: int, seed: int, sign: int
     ) -> None:
         self.trials: list[Trial] = []
         self._space, self._defaults, self._trial_count = space, defaults, trial_count
-        self._sign = -1 if minimizes else 1
+        self._sign = sign
         self._pending: list[tuple[optuna.Trial, Trial]] = []
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_MIN_TRIALS_FOR_MODEL)
         verbosity = optuna.logging.get_verbosity()
@@ -78,14 +99,6 @@ class Search:
                 sample.set_constraint(_CONSTRAINT, trial.target_shortfall or 0.0)
                 self._study.tell(sample, self._sign * trial.value)
         self._pending = []
-
-    def select_best(self) -> Trial | None:
-        """Return the best trial that meets the agent's targets, or else is closest to them."""
-        trials: list[Any] = [trial for trial in self.trials if trial.value is not None]
-        shortfall = min((trial.target_shortfall for trial in trials), default=0)
-        limit = shortfall + TARGET_TOLERANCE if shortfall else 0
-        eligible = [trial for trial in trials if trial.target_shortfall <= limit]
-        return max(eligible, key=lambda trial: self._sign * trial.value, default=None)
 
     def _add_default_trial(self, trial: Trial) -> None:
         if trial.value is not None:

@@ -2,9 +2,10 @@
 
 import copy
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -18,6 +19,8 @@ from gorthaur_gym.harness.provenance.input_files import FileDigests
 from gorthaur_gym.harness.results.labels import format_settings, to_json_value
 from gorthaur_gym.harness.results.rows import make_failure_row
 from gorthaur_gym.harness.results.schema import RunRow
+from gorthaur_gym.harness.simulation.metric import Metric
+from gorthaur_gym.harness.tuning.confirmation import select_trial
 from gorthaur_gym.harness.tuning.journal import Journal, Record
 from gorthaur_gym.harness.tuning.search import Search, Trial
 from gorthaur_gym.harness.tuning.space import Space
@@ -25,9 +28,11 @@ from gorthaur_gym.harness.tuning.template import AgentTemplate
 
 _INCOMPATIBILITY_MESSAGE = "needs binary contexts"
 
+type Batch = list[tuple[float, Task]]  # with the expected seconds of each task
+
 
 class Study:
-    """Alternate `start_batch`, `record_run` for each of its tasks, and `finish_batch`.
+    """Pass the row of each task from `iterate_batches` to `record_run`, before the next batch.
 
     The sampler is deterministic. A resumed study therefore samples the same trials again, and
     finds their runs in the journal. A study holds no reference to the evaluation's seeds, and
@@ -36,24 +41,27 @@ class Study:
     Attributes:
         env, agent: The entries of the grid.
         trial_count: The budget. An agent without a search space has at most its first trial.
+        metric: The objective.
+        best: After the last batch, the selected trial; None if all failed.
     """
 
     def __init__(
-        self, env: GridEntry, agent: GridEntry, options: TuningOptions, minimizes: bool
+        self, env: GridEntry, agent: GridEntry, options: TuningOptions, metric: Metric
     ) -> None:
         assert env.tuning_env is not None
-        self.env, self._options = env, options
+        self.env, self.metric, self._options = env, metric, options
+        self.best: Trial | None = None
         # The label keeps the tasks of two equal environments distinct.
         tuning_key = Fingerprint(env.tuning_env.key, env.label).digest
-        metric = options.tuning_metric
-        run_options = {**env.run_options, "trial_metric": metric}
-        if metric != "new_user_accuracy" and metric not in (agent.metrics or ()):
+        run_options = {**env.run_options, "trial_metric": metric.name}
+        if "holdout" in getattr(metric, "requires", ()):
+            if not run_options["holdout"]:
+                raise ValueError(f"tuning for {metric.name} requires a positive holdout")
+        elif metric.name not in (agent.metrics or ()):
             run_options["holdout"] = 0.0  # otherwise, trials hold out some of the tuning users
         self._tuning_env = replace(env.tuning_env, key=tuning_key, run_options=run_options)
         self._template, self.space = _resolve_space(env, agent)
-        fingerprint = Fingerprint(
-            agent.key, self.space.describe(), self.space.choices, options.tuning_metric
-        )
+        fingerprint = Fingerprint(agent.key, self.space.describe(), self.space.choices, metric.name)
         self.agent = replace(
             agent,
             key=fingerprint.digest,
@@ -66,10 +74,9 @@ class Study:
         has_real_contexts = getattr(dataset, "context_type", None) == "real"
         self.trial_count = options.tuning_trials if defaults else int(has_real_contexts)
         self._search = Search(
-            self.space, defaults, self.trial_count, options.tuning_seed, minimizes
+            self.space, defaults, self.trial_count, options.tuning_seed, metric.sign
         )
-        self._batch: list[tuple[Trial, list[str]]] = []  # with the record key of each run
-        self._records: dict[str, Record] = {}
+        self._records: dict[tuple[str, int], Record] = {}
         self._stored_records: dict[str, Record] = {}
         self._journal = Journal(None)
         self._baseline_digests: list[str | None] = []
@@ -100,50 +107,57 @@ class Study:
             if not record.get("error") and files[key].items() <= current
         }
 
-    def start_batch(self) -> list[tuple[float, Task]] | None:
-        """Return the tasks with their expected seconds, or None if the study is finished."""
-        if not self.trial_count or self.incompatibility or not (batch := self._search.ask_batch()):
-            return None
-        expected_seconds = fmean(trial.seconds for trial in self.trials[: -len(batch)] or batch)
-        self._batch, tasks = [], {}
-        for trial in batch:
-            # Third-party code may read any input. Its first trial always runs, and the others
-            # are reused only after the same outcome.
-            key = Fingerprint(self.agent.key, self._baseline_digests, trial.parameters).digest
-            is_reusable = trial.number > 0 or not self._is_verified
-            record_keys = {seed: f"{key}-{seed}" for seed in self._options.run_seeds}
-            self._batch.append((trial, list(record_keys.values())))
-            for seed, record_key in record_keys.items():
-                if is_reusable and record_key in self._stored_records:
-                    self._records[record_key] = self._stored_records[record_key]
-                elif record_key not in self._records:
-                    try:
-                        agent = replace(self.agent, key=key, instance=self.build_agent(trial))
-                        tasks[record_key] = Task(self._tuning_env, agent, seed, self._is_verified)
-                    except Exception as error:  # the constructor rejects these settings
-                        self._records[record_key] = make_failure_row(error)
-        return [(expected_seconds, task) for task in tasks.values()]
+    def iterate_batches(self) -> Iterator[Batch]:
+        """Yield the tasks of the search and then of the confirmation, and set `best`."""
+        search, options = self._search, self._options
+        while self.trial_count and not self.incompatibility and (trials := search.ask_batch()):
+            records = yield from self._run_trials(trials, options.run_seeds)
+            for trial, trial_records in zip(trials, records, strict=True):
+                trial.set_outcome(trial_records)
+            if len(self.trials) == 1:
+                self._baseline_digests = [records[0][0].get("outcome_digest")]
+            search.tell_batch()
+        if self.trials:
+            self.best = yield from select_trial(self.trials, self.metric, options, self._run_trials)
+
+    def _run_trials(
+        self, trials: list[Trial], seeds: Sequence[int]
+    ) -> Generator[Batch, None, list[list[Record]]]:
+        """Yield the runs that have no record yet, and return the records of each trial."""
+        env, tasks = self._tuning_env, {}
+        # If the evaluation has other users, a gain must generalize beyond the tuning users.
+        tests_users = seeds in self._options.test_seeds and env.instance is not self.env.instance
+        env = replace(env, run_options={**env.run_options, "tests_users": tests_users})
+        # Third-party code may read any input. Its first trial always runs, and the others are
+        # reused only after the same outcome.
+        is_reusable = len(self.trials) > 1 or not self._is_verified
+        records = self._records
+        keys = [
+            Fingerprint(
+                self.agent.key, self._baseline_digests, trial.parameters, tests_users
+            ).digest
+            for trial in trials
+        ]
+        for (trial, key), seed in product(zip(trials, keys, strict=True), seeds):
+            if is_reusable and (record := self._stored_records.get(f"{key}-{seed}")):
+                records[key, seed] = record
+            elif (key, seed) not in records:
+                try:
+                    agent = replace(self.agent, key=key, instance=self.build_agent(trial))
+                    tasks[key, seed] = Task(env, agent, seed, self._is_verified)
+                except Exception as error:  # the constructor rejects these settings
+                    records[key, seed] = make_failure_row(error)
+        expected_seconds = fmean(trial.seconds for trial in self.trials)
+        yield [(expected_seconds, task) for task in tasks.values()]
+        for (trial, key), seed in product(zip(trials, keys, strict=True), seeds):
+            if not trial.error and (error := records[key, seed].get("error")):
+                trial.error, trial.traceback = error, records[key, seed]["traceback"]
+        return [[records[key, seed] for seed in seeds] for key in keys]
 
     def record_run(self, task: Task, row: RunRow) -> None:
-        key = f"{task.agent.key}-{task.seed}"
-        self._records[key] = {name: value for name, value in row.items() if name != "versions"}
-        self._journal.append_record(key, self._records[key])
-
-    def finish_batch(self) -> None:
-        for trial, keys in self._batch:
-            records = [self._records[key] for key in keys]
-            trial.seconds = sum(record.get("seconds", 0.0) for record in records)
-            if failure := next((record for record in records if record.get("error")), None):
-                trial.error, trial.traceback = failure["error"], failure["traceback"]
-            else:
-                trial.value = fmean(record["value"] for record in records)
-                trial.target_shortfall = fmean(record["target_shortfall"] for record in records)
-            if trial.number == 0:
-                self._baseline_digests = [records[0].get("outcome_digest")]
-        self._search.tell_batch()
-
-    def select_best(self) -> Trial | None:
-        return self._search.select_best()
+        record = {name: value for name, value in row.items() if name != "versions"}
+        self._records[task.agent.key, task.seed] = record
+        self._journal.append_record(f"{task.agent.key}-{task.seed}", record)
 
     def build_agent(self, trial: Trial) -> Any:
         if trial.parameters is not None:
@@ -155,14 +169,15 @@ class Study:
 
     def list_trial_rows(self) -> list[dict[str, Any]]:
         """Return the rows of the table `trials`."""
-        best = self.select_best()
         return [
             {
                 "trial": trial.number,
                 "settings": format_settings(to_json_value(trial.settings)),
                 "value": trial.value,
                 "target_shortfall": trial.target_shortfall,
-                "is_best": trial is best,
+                "confirmed_value": trial.confirmed_value,
+                "p": trial.p,
+                "is_best": trial is self.best,
                 "seconds": trial.seconds,
                 "error": trial.error,
             }

@@ -13,9 +13,12 @@ import pandas as pd
 from gorthaur_gym.core.agent import Agent
 from gorthaur_gym.core.search_space import SearchSpace
 from gorthaur_gym.core.validation import check_count
+from gorthaur_gym.harness.executors.cluster import Scheduler
 from gorthaur_gym.harness.executors.dispatch import open_executor
+from gorthaur_gym.harness.grid.specs import EnvSpec
 from gorthaur_gym.harness.grid.tasks import Grid
 from gorthaur_gym.harness.simulation.custom_metrics import MetricFunctions
+from gorthaur_gym.harness.simulation.metric import Metric
 from gorthaur_gym.harness.tuning.runner import create_studies, run_studies
 
 
@@ -24,11 +27,12 @@ class TuningResult:
     """The outcome of `tune_agent`.
 
     Attributes:
-        agent: A new agent with the best settings, untrained.
+        agent: A new agent with the selected settings, untrained.
         settings: Its values of the tuned settings.
-        value: Its metric in tuning. It is optimistic, so report one from `evaluation_env`.
+        value: Its metric in the search. It is optimistic, so report one from `evaluation_env`.
         trials: A row per trial, with `trial`, `settings`, `value`, `target_shortfall`, `is_best`,
-            `seconds`, `error` and a column per setting. Trial 0 is the agent as given.
+            `seconds`, `error` and a column per setting. Trial 0 is the agent as given. It and the
+            finalist have a `confirmed_value` from fresh seeds, and the finalist its `p`-value.
         evaluation_env: The environment in which no test user is one that tuning saw. Run it with
             the same `horizon` and `holdout`.
     """
@@ -44,10 +48,10 @@ class TuningResult:
 
 
 def tune_agent(
-    env: Any,
+    env: EnvSpec,
     agent: Agent | str,
     search_space: SearchSpace | None = None,
-    metric: str = "accuracy",
+    metric: str | Metric | None = None,
     trial_count: int = 50,
     *,
     seed: int = 0,
@@ -59,12 +63,14 @@ def tune_agent(
     metrics: MetricFunctions | None = None,
     jobs: int | None = 1,
     out: str | os.PathLike[str] | None = None,
-    scheduler: Any = None,
+    scheduler: Scheduler | None = None,
 ) -> TuningResult:
     """Search for the agent's best settings, with Optuna's TPE sampler.
 
-    Trials run on seeds from 10⁹ up, and without test or held-out users. A trial that misses the
-    agent's diversity targets is selected only if all do. A failed trial is recorded and skipped.
+    The best trials then run on fresh seeds, and the agent keeps its settings unless one of them
+    is significantly better. All runs use seeds from 10⁹ up, and no test or held-out users. A trial
+    that misses the agent's diversity targets is a finalist only if all do. A failed trial is
+    recorded and skipped.
 
     Args:
         env: An id, an environment, a dataset or a table, as for `benchmark`.
@@ -73,22 +79,30 @@ def tune_agent(
             member's setting is named like "linucb.alpha", and in a second member of that kind
             "linucb-2.alpha". Default: the `search_space` of the agent and of its members, without
             the settings that are in the agent's name or differ from their defaults.
-        metric: A key of `Result.summary()`. `gini`, `repeat_rate`, `rounds_to_recover` and names
-            that contain `regret` are minimized, and all others maximized.
+        metric: A metric's name, "NAME:minimize", "NAME:maximize" or a `Metric`. Default: the
+            environment's primary metric.
         trial_count: The number of trials, including the first, which is the agent as given.
         seed: Determines all trials, with any `jobs` and `scheduler`.
         runs_per_trial: The number of runs over which a trial's metric is averaged.
-        horizon, holdout, delay, drop, metrics: Those of the intended evaluation; see `run`.
+        horizon: The rounds of the intended evaluation. Default: the environment's.
+        holdout: The fraction of the users whom that evaluation holds out.
+        delay: The rounds by which its feedback is delayed.
+        drop: The fraction of its feedback that is never delivered.
+        metrics: Custom metrics, as for `run`.
         jobs: The number of processes, or None for one per core. Up to four trials run at a time.
         out: A directory that stores each trial's runs, from which the same call resumes.
         scheduler: The address of a Dask scheduler, or a client.
 
-    Raises:
-        RuntimeError: If all trials failed.
+    Returns:
+        The tuned agent, the trials, and the environment in which to evaluate it.
 
-    >>> tuned = tune_agent("Control-v0", "epsilon-greedy", {"epsilon": [0.5, 0.01]}, trial_count=9)
-    >>> tuned.settings
-    {'epsilon': 0.01}
+    Raises:
+        ValueError: An argument is invalid, or `metric` has no direction.
+        RuntimeError: All trials failed.
+
+    >>> space = {"alpha": [0.5, 50]}
+    >>> tune_agent("Control-v0", "linucb:alpha=5", space, trial_count=9, horizon=500).settings
+    {'alpha': 0.5}
     """
     check_count("trial_count", trial_count, 1, 10_000)
     options: Any = {"horizon": horizon, "holdout": holdout, "delay": delay, "drop": drop}
@@ -104,7 +118,7 @@ def tune_agent(
         study.trial_count = 1
     with open_executor(grid, jobs, scheduler) as executor:
         run_studies([study], grid, executor, None if out is None else Path(out).expanduser())
-    if (best := study.select_best()) is None or best.value is None:
+    if (best := study.best) is None or best.value is None:
         raise RuntimeError(f"no trial of {study.agent.label} succeeded: {study.trials[0].error}")
     trials = pd.DataFrame(study.list_trial_rows())
     settings = pd.DataFrame([trial.settings for trial in study.trials], index=trials.index)

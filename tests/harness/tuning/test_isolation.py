@@ -27,7 +27,8 @@ class Recorder(FixedArm):
 
     def act(self, context, mask=None):
         recorded_runs[-1]["acted"].add(int(context.argmax()))
-        return super().act(context, mask)
+        arm = super().act(context, mask)
+        return arm if mask is None or mask[arm] else int(mask.argmax())
 
     def observe(self, context, action, reward):
         recorded_runs[-1]["observed"].add(int(context.argmax()))
@@ -51,8 +52,8 @@ def record_benchmark():
         )
         assert table["error"].isna().all()
         runs = recorded_runs
-        assert len(runs) == TRIAL_COUNT + len(SEEDS)
-        return runs[:TRIAL_COUNT], runs[TRIAL_COUNT:]
+        assert len(runs) > TRIAL_COUNT + len(SEEDS)  # the finalists run again
+        return runs[: -len(SEEDS)], runs[-len(SEEDS) :]
 
     return run_benchmark
 
@@ -67,6 +68,9 @@ def record_benchmark():
         ({"arrival_order": "shuffle"}, {}),
         ({"arrival_order": "shuffle"}, {"holdout": 0.25, "tuning_metric": "new_user_accuracy"}),
         ({"arrival_order": "time"}, {}),
+        ({"arrival_order": "time", "warm_start_fraction": 0.5}, {}),
+        ({"arrival_order": "shuffle", "episode_length": 3}, {"holdout": 0.25}),
+        ({"warm_start_fraction": 0.5, "slate_size": 2}, {"holdout": 0.25}),
     ],
     ids=str,
 )
@@ -83,9 +87,29 @@ def test_tuning_sees_no_test_user_and_no_evaluation_seed(record_benchmark, env_o
         assert test_users.isdisjoint(tuning_users)
 
 
+@pytest.mark.parametrize("env_options", [{"slate_size": 2}, {"episode_length": 3}], ids=str)
+def test_tuning_sees_no_held_out_user_under_interactive_protocol(record_benchmark, env_options):
+    trials, evaluations = record_benchmark(env_options, holdout=0.25)
+    tuning_users = set().union(*(run["acted"] for run in trials))
+    for run in evaluations:
+        assert len(run["acted"] - tuning_users) == USER_COUNT / 4
+
+
+@pytest.mark.parametrize("options", [{}, {"warm_start_fraction": 0.5}, {"episode_length": 2}])
+def test_tuning_precedes_evaluation_in_time_order(options):
+    rng = np.random.default_rng(0)
+    users = np.arange(USER_COUNT).repeat(5)
+    timestamps = users + rng.integers(8, size=len(users))  # the users' visits overlap
+    dataset = gg.Dataset(None, rng.random((len(users), 5)), users=users, timestamps=timestamps)
+    env = gym.make("Table-v0", dataset=dataset, arrival_order="time", **options)
+    tuning, evaluation = (part.unwrapped.scenario for part in split_env(env, None, 0))
+    assert timestamps[tuning.arrival_rows].max() <= timestamps[evaluation.arrival_rows].min()
+    assert set(users[tuning.arrival_rows]).isdisjoint(users[evaluation.arrival_rows])
+
+
 def test_returning_users_are_shared_but_seeds_are_not(record_benchmark):
     trials, evaluations = record_benchmark({})
-    assert {run["seed"] for run in trials} == {10**9}
+    assert min(run["seed"] for run in trials) == 10**9
     assert all(len(run["acted"]) == USER_COUNT for run in trials + evaluations)
 
 

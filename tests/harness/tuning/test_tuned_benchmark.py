@@ -49,7 +49,9 @@ def test_evaluation_uses_stored_settings_under_one_label(tmp_path):
     results = gg.load_results(tmp_path)
     assert results.agents == ["FixedArm", "plain"] and results.missing == 0
     assert results.trials.groupby(["env", "agent"]).size().tolist() == [12, 12]
-    assert describe_untuned_agents(results) == ["Not tuned, for lack of a search space: plain"]
+    assert describe_untuned_agents(results) == [
+        "Not tuned (no search space, or all its settings are fixed): plain"
+    ]
     run = results.runs.iloc[1]
     best = results.trials.query("is_best and env == 'short'").iloc[0]
     assert run["tuned_settings"] == best["settings"] and best["trial"] > 0
@@ -60,7 +62,8 @@ def test_evaluation_uses_stored_settings_under_one_label(tmp_path):
 def test_interrupted_tuning_resumes(tmp_path, executed_seeds, monkeypatch):
     agents = ["epsilon-greedy"]
     expected = run_tuned(agents)
-    assert len(executed_seeds) == 2 * (12 + 2)
+    run_count = len(executed_seeds)
+    assert executed_seeds.count(10**9) == 2 * 12
     executed_seeds.clear()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setenv("TEST_INTERRUPT_AFTER", "13")
@@ -69,7 +72,7 @@ def test_interrupted_tuning_resumes(tmp_path, executed_seeds, monkeypatch):
     journal.write_bytes(journal.read_bytes()[:-5])  # as after a kill during a write
     for _ in range(2):
         assert_frame_equal(run_tuned(agents, out=tmp_path).runs[COLUMNS], expected.runs[COLUMNS])
-        assert len(executed_seeds) == 2 * (12 + 2) + 1
+        assert len(executed_seeds) == run_count + 1
 
 
 def test_changed_input_invalidates_stored_trials(tmp_path, monkeypatch):
