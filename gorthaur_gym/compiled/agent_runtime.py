@@ -1,4 +1,4 @@
-"""The object through which Python calls a compiled agent."""
+"""The objects through which Python reaches an agent's pending decisions and its kernels."""
 
 from functools import partial
 from typing import Any
@@ -10,6 +10,13 @@ from numpy.typing import ArrayLike
 
 from gorthaur_gym.compiled._numba.memory import load_struct
 from gorthaur_gym.compiled.jit import compile_for_python, make_readonly_array_type
+from gorthaur_gym.compiled.pending_decisions import (
+    close_decision,
+    close_newest_decision,
+    close_oldest_decision,
+    hash_decision,
+    open_decision,
+)
 from gorthaur_gym.compiled.pinning import PinnedStruct
 from gorthaur_gym.compiled.program import (
     BoundKernels,
@@ -23,7 +30,7 @@ from gorthaur_gym.compiled.round import (
 )
 from gorthaur_gym.compiled.runtime import (
     BUFFERS_TYPE,
-    INVALID,
+    MATCH_OLDEST,
     RuntimeBuffers,
     apply_feedback,
     build_round,
@@ -35,24 +42,28 @@ from gorthaur_gym.compiled.runtime import (
     record_decision,
 )
 from gorthaur_gym.core.agent import Problem
+from gorthaur_gym.core.choices import NO_ARM_MESSAGE, check_slate_size
 from gorthaur_gym.core.decisions import NO_DECISION_ID, TicketRegistry
+from gorthaur_gym.core.user_ids import hash_user_id
 from gorthaur_gym.core.validation import CONTEXT_DTYPES, as_context, as_mask
 
+# Instead of a decision id: match the newest pending decision with this context and action.
+MATCH_NEWEST = -2
 _MASK_DTYPE = np.dtype(np.int8)
 
 
-class AgentRuntime:
-    """An agent's kernels, pending decisions and scratch buffers, pinned at `address`.
+class Runtime:
+    """An agent's arms, pending decisions and scratch buffers, pinned at `address`.
 
     The buffers have an entry for each arm of `problem`, of which `set_arms` can make some spare.
     """
 
-    def __init__(self, kernels: BoundKernels, problem: Problem) -> None:
-        self.kernels, self.n_features, self.n_arms = kernels, problem.n_features, problem.n_arms
+    def __init__(self, problem: Problem) -> None:
+        self.n_features, self.n_arms = problem.n_features, problem.n_arms
         self.context_type = problem.context_type
         self.context_dtype = CONTEXT_DTYPES[problem.context_type]
         self.entry_points = _ENTRY_POINTS_BY_CONTEXT_TYPE[problem.context_type]
-        self.buffers = RuntimeBuffers.create(kernels.handle.copy(), self.n_features, self.n_arms)
+        self.buffers = RuntimeBuffers.create(np.zeros(2, np.int64), self.n_features, self.n_arms)
         self._pinned_buffers = PinnedStruct(self.buffers)
         self.address = self._pinned_buffers.address
         self.tickets = TicketRegistry()
@@ -79,7 +90,7 @@ class AgentRuntime:
         if mask is not None:
             available &= as_mask(mask, self.n_arms)
         if not available.any():
-            raise ValueError("no arm is available: every arm that is not masked is retired")
+            raise ValueError(NO_ARM_MESSAGE)
         return available
 
     @property
@@ -89,7 +100,28 @@ class AgentRuntime:
     def as_context(self, context: ArrayLike) -> Context:
         return as_context(context, self.n_features, self.context_type)
 
-    # These two convert only what the entry points cannot read, which validate length and values.
+
+class AgentRuntime(Runtime):
+    """The runtime of a compiled agent, which also calls its kernels."""
+
+    def __init__(self, kernels: BoundKernels, problem: Problem) -> None:
+        super().__init__(problem)
+        self.replace_kernels(kernels)
+
+    def choose_slate(self, context: Any, n: int, mask: Any, user_id: Any) -> list[list[float]]:
+        """Return the rows of the `choose_slate` kernel."""
+        context, user_hash = self.as_kernel_context(context), hash_user_id(user_id)
+        if type(n) is not int or not 1 <= n <= self.n_arms:
+            check_slate_size(n, int(self.as_mask(mask).sum()))
+        rows, active_mask = np.empty((n, 3)), self.buffers.active_mask
+        action_mask = active_mask[: self.n_arms] if mask is None else self.as_kernel_mask(mask)
+        if self.entry_points.choose_slate(self.address, context, user_hash, action_mask, rows) < n:
+            self.as_context(context)  # one of these raises the specific error
+            check_slate_size(n, int(self.as_mask(mask).sum()))
+            raise RuntimeError("the agent's choose kernel returned no available arm")
+        return rows.tolist()
+
+    # The compiled entry points validate length and values, so only convert the dtype here.
 
     def as_kernel_context(self, context: Any) -> Context:
         if (
@@ -127,13 +159,8 @@ def _choose_slate(
     address: int, context: Context, user_hash: int, mask: Bits, decisions: Floats
 ) -> int:
     buffers = load_struct(address, BUFFERS_TYPE)
-    active_count, available_count = (
-        read_context(buffers, context, user_hash),
-        read_mask(buffers, mask),
-    )
-    if active_count == INVALID or available_count < len(decisions):
-        return INVALID
-    return choose_slate(buffers, active_count, available_count, decisions)
+    active_count = read_context(buffers, context, user_hash)
+    return choose_slate(buffers, active_count, read_mask(buffers, mask), decisions)
 
 
 def _learn(
@@ -148,6 +175,25 @@ def _open_decision(address: int, context: Context, user_hash: int, action: int) 
     buffers = load_struct(address, BUFFERS_TYPE)
     read_context(buffers, context, user_hash)
     record_decision(buffers, action)
+
+
+def _open_by_key(address: int, context_key: int, action: int) -> int:
+    """Open a decision for a context that the caller has hashed, and return its id."""
+    buffers = load_struct(address, BUFFERS_TYPE)
+    open_decision(buffers.pending, hash_decision(np.uint64(context_key), action))
+    buffers.last_action[0] = action
+    return buffers.pending.last_id[0]
+
+
+def _close_by_key(address: int, context_key: int, action: int, decision_id: int) -> int:
+    """Close a decision of `_open_by_key`. Return its id, NO_DECISION_ID or MISMATCH."""
+    pending = load_struct(address, BUFFERS_TYPE).pending
+    decision_hash = hash_decision(np.uint64(context_key), action)
+    if decision_id == MATCH_OLDEST:
+        return close_oldest_decision(pending, decision_hash)
+    if decision_id == MATCH_NEWEST:
+        return close_newest_decision(pending, decision_hash)
+    return close_decision(pending, decision_hash, decision_id)
 
 
 def _cancel_decision(address: int) -> bool:
@@ -185,6 +231,8 @@ class _EntryPoints:
             ),
             "learn": (_learn, (integer, context, integer, integer, types.float64, integer)),
             "open_decision": (_open_decision, (integer, context, integer, integer)),
+            "open_by_key": (_open_by_key, (integer,) * 3),
+            "close_by_key": (_close_by_key, (integer,) * 4),
             "cancel_decision": (_cancel_decision, (integer,)),
             "end_episode": (_end_episode, (integer, types.bool_)),
             "learn_row": (

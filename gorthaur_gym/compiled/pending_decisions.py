@@ -93,6 +93,19 @@ def close_oldest_decision(pending: PendingDecisions, decision_hash: Any) -> int:
 
 
 @kernel
+def close_newest_decision(pending: PendingDecisions, decision_hash: Any) -> int:
+    """Close the newest decision with this hash. Return its id, or NO_DECISION_ID."""
+    # A queue has no backward links, so this scans the ids from its tail to its head.
+    queue = get_bucket_index(decision_hash, _QUEUE_COUNT)
+    head = pending.queue_heads[queue]
+    for decision_id in range(pending.queue_tails[queue] if head else -1, head - 1, -1):
+        if pending.hashes[get_ring_index(decision_id)] == decision_hash:
+            _remove_decision(pending, decision_id, queue)
+            return decision_id
+    return NO_DECISION_ID
+
+
+@kernel
 def close_decision(pending: PendingDecisions, decision_hash: Any, decision_id: int) -> int:
     """Close one decision. Return its id, NO_DECISION_ID if it has expired, or MISMATCH."""
     last_id = pending.last_id[0]

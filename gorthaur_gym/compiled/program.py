@@ -1,6 +1,6 @@
 """An agent's kernels, bound to its state behind one C function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -58,6 +58,12 @@ class BoundKernels:
         self._pinned_state = PinnedStruct(state)
         entry = _compile_entry(rules, self._pinned_state.type, hash_kernels(*rules))
         self.handle = np.array([entry.address, self._pinned_state.address])
+
+    def iterate_tree(self) -> Iterator[BoundKernels]:
+        """Yield these kernels, and those of the members at any depth."""
+        yield self
+        for member in self.members:
+            yield from member.iterate_tree()
 
 
 def allocate_handles(member_count: int) -> Ints:

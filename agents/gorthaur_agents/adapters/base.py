@@ -1,24 +1,33 @@
-"""The base class of the adapters: settings, seeding and the state contract."""
+"""The base class of the adapters, which passes validated rounds to a `Learner`."""
 
-from abc import ABC, abstractmethod
+import math
+import warnings
+from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from copy import deepcopy
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
-from gorthaur_agents.adapters.learner import Floats, Learner, State
-from gorthaur_agents.adapters.rounds import RoundMethods
+from gorthaur_agents.adapters.learner import Context, Floats, Learner, State
+from gorthaur_agents.adapters.payloads import PayloadRuntime
+from gorthaur_agents.core.arm_catalog import append_arms, pad_arms
+from gorthaur_agents.core.base import BaseAgent
 from gorthaur_agents.core.migration import FORMAT_VERSION, migrate_state
+from gorthaur_agents.core.row_scaling import add_sample
 from gorthaur_agents.core.scaling import FeatureScaler
 from gorthaur_agents.core.settings import format_agent_name
 from gorthaur_agents.core.state import export_parameters, import_parameters
+from gorthaur_gym.compiled.round import PROBABILITY
 from gorthaur_gym.core.agent import Problem
+from gorthaur_gym.core.decisions import NO_DECISION_ID
 from gorthaur_gym.core.locking import synchronized
-from gorthaur_gym.core.training import LOADED_FLAG
-from gorthaur_gym.core.validation import check_size
+from gorthaur_gym.core.ownership import release_agent
+from gorthaur_gym.core.user_ids import hash_user_id
+from gorthaur_gym.core.validation import as_arm, as_reward, check_size
 from gorthaur_gym.core.warm_start import WarmStartData, observe_warm_start
 
 # The approximate memory of any library per arm and per feature: Python objects or network weights.
@@ -32,11 +41,22 @@ _PICKLED_ATTRIBUTES = {
     "learns_from_others": "learns_from_others",
     "is_pretrained": "is_pretrained",
 }
-_BASE_ATTRIBUTES = {*_PICKLED_ATTRIBUTES.values(), "learner", "state_lock"}
+_BASE_ATTRIBUTES = {*_PICKLED_ATTRIBUTES.values(), "learner", "runtime", "state_lock"}
 
 
-class Adapter(RoundMethods, ABC):
-    """A thread-safe agent whose model is a `Learner` of another library.
+class Adapter(BaseAgent):
+    """An agent whose model belongs to another library. It validates and ignores user ids.
+
+    The result of `get_state` has these keys, and those that each adapter documents:
+
+    - "rng": the `bit_generator.state` of the PCG64 generator that samples actions.
+    - "pending_decisions": a dict of "last_id", the id of the last decision, and "entries", a list
+      of (decision id, context key, action, payload), oldest first. The key is a binary context's
+      packed bits, or a real context's digest.
+    - "tickets": the offsets of the decisions' tickets, and the external tickets.
+    - "retired_arms": a list of indices.
+    - "scaler": only if real contexts are scaled, the statistics of the features.
+    - "version": the format version.
 
     Args:
         settings: The constructor's arguments, in the order in which `name` shows them.
@@ -44,18 +64,19 @@ class Adapter(RoundMethods, ABC):
         initial_model: The user's model, which each `reset` starts from, or None.
     """
 
-    kind: ClassVar[str]  # the registry name
-    learns_from_others = True
-    uses_warm_start_data = True
     max_warm_start_pairs = 20_000  # each pair is one update of the library's model
     is_pretrained = False
-    problem: Problem | None = None
+    """Whether `reset` restores a trained model, which then skips any warm start."""
+    runtime: PayloadRuntime
+
+    # Why the library cannot add arms, or None if it can.
+    _fixed_arms_reason: ClassVar[str | None] = None
 
     def __init__(
-        self, settings: dict[str, Any], defaults: Mapping[str, Any], initial_model: Any = None
+        self, settings: dict[str, Any], defaults: Mapping[str, Any], initial_model: object = None
     ) -> None:
         self._settings = {**defaults, **settings}
-        self._initial_model = initial_model
+        self._initial_model: Any = initial_model
         self.name = format_agent_name(self.kind, settings, defaults)
 
     @abstractmethod
@@ -66,59 +87,118 @@ class Adapter(RoundMethods, ABC):
     def _restore_learner(self, problem: Problem, rng: Generator, state: State) -> Learner:
         """Return a learner with the entries of `Learner.get_state`, without drawing from `rng`."""
 
+    @cached_property
+    def learner(self) -> Any:
+        """The library's model, which `reset` assigns. @private"""
+        return self.runtime  # raises, since the two are assigned together
+
     @property
     def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, with this adapter's defaults."""
         return deepcopy(self._settings)
 
-    @synchronized
-    def reset(self, problem: Problem, seed: int | None = None) -> None:
-        """Size the agent for `problem`, and restore its initial state."""
+    def _get_capability_overrides(self) -> dict[str, Any]:
+        can_add_arms = self._fixed_arms_reason is None
+        return {"can_add_arms": can_add_arms or type(self).add_arms is not BaseAgent.add_arms}
+
+    def _validate_context(self, context: Any, user_id: Any) -> Context:
+        hash_user_id(user_id)
+        return self.runtime.as_context(context)
+
+    def _choose(self, context: Any, mask: Any, user_id: Any) -> int:
+        arms = self.runtime.as_mask(mask).nonzero()[0]
+        context = self._validate_context(context, user_id)
+        action, probability, payload = self.learner.select_arm(context, arms)
+        self.runtime.open_decision(context, action, payload)
+        probability = min(probability, 1.0) if self._has_closed_form() else math.nan
+        self.runtime.buffers.decision_info[PROBABILITY] = probability
+        return int(action)
+
+    def _open_decision(self, context: Any, action: int, user_id: Any) -> None:
+        self.runtime.open_decision(self._validate_context(context, user_id), action, None)
+
+    def _learn(
+        self, context: Any, action: int, reward: float, decision_id: int, user_id: Any
+    ) -> int:
+        context, learner = self._validate_context(context, user_id), self.learner
+        action, reward = as_arm(action, self.runtime.n_arms), as_reward(reward)
+        decision = self.runtime.close_decision(context, action, decision_id)
+        if learner.scaler is not None:
+            add_sample(learner.scaler, context)
+        learner.update(context, action, reward, decision)
+        return NO_DECISION_ID if decision is None else decision.id
+
+    def _cancel(self) -> bool:
+        if is_cancelled := self.runtime.cancel_last_decision():
+            self.learner.cancel_last_decision()
+        return is_cancelled
+
+    def _score(self, context: Any, user_id: Any) -> Floats:
+        return self.learner.compute_scores(self._validate_context(context, user_id))
+
+    def _has_closed_form(self) -> bool:
+        return True
+
+    def _compute_probabilities(self, context: Any, mask: Any, user_id: Any) -> Floats:
+        arms = self.runtime.as_mask(mask).nonzero()[0]
+        context = self._validate_context(context, user_id)
+        probabilities = np.zeros(self.runtime.n_arms)
+        probabilities[arms] = self.learner.compute_probabilities(context, arms)
+        return probabilities
+
+    def _end_episode(self, terminated: bool) -> None:
+        self.learner.end_episode(terminated)
+
+    def _check_logged_feedback(self) -> None:
+        if self.learner.is_on_policy:
+            message = f"fit does not train {self.name}, which learns only from its own decisions"
+            warnings.warn(message, stacklevel=4)
+
+    def _check_problem_size(self, feature_count: int, arm_count: int) -> None:
         check_size(
-            f"{self.name} with {problem.n_arms:,} arms and {problem.n_features:,} features",
-            _BYTES_PER_INDEX * (problem.n_arms + problem.n_features),
+            f"{self.name} with {arm_count:,} arms and {feature_count:,} features",
+            _BYTES_PER_INDEX * (arm_count + feature_count),
         )
-        # The agent keeps its problem, also in saved files, which must not contain users' data.
-        warm_start_data, problem = problem.warm_start_data, replace(problem, warm_start_data=None)
-        self.learner = self._create_learner(problem, np.random.default_rng(seed))
+
+    def _reset(self, problem: Problem, seed: int | None) -> None:
+        problem = replace(problem, warm_start_data=None)
+        learner = self._create_learner(problem, np.random.default_rng(seed))
         # A user's model expects the unscaled contexts that it was trained on.
         if problem.context_type == "real" and not self.is_pretrained:
-            self.learner.scaler = FeatureScaler.create(problem.n_features)
-        self.problem = problem
-        vars(self).pop(LOADED_FLAG, None)
-        if warm_start_data is not None and self.learns_from_others and not self.is_pretrained:
-            self.learn_warm_start(warm_start_data)
+            learner.scaler = FeatureScaler.create(problem.n_features)
+        self._install_learner(learner)
 
-    @synchronized
-    def learn_warm_start(self, data: WarmStartData) -> None:
-        """Observe a random sample of the (user, arm) pairs, in bounded time."""
-        observe_warm_start(self, data, self.learner.limit_warm_start(self.max_warm_start_pairs))
+    def _install_learner(self, learner: Learner) -> None:
+        release_agent(self)
+        self.learner, self.runtime, self.problem = learner, learner.runtime, learner.problem
 
-    @synchronized
-    def reseed(self, seed: int | None) -> None:
-        """Reseed the random generators, and keep the learned parameters."""
+    def _learn_warm_start(self, data: WarmStartData) -> None:
+        if not self.is_pretrained:
+            observe_warm_start(self, data, self.learner.limit_warm_start(self.max_warm_start_pairs))
+
+    def _reseed(self, seed: int | None) -> None:
         self.learner.reseed(seed)
 
-    @synchronized
-    def get_state(self, *, copy: bool = True) -> State:
-        """Return the state since `reset`, as builtins, NumPy arrays and the library's objects.
+    def _list_generators(self) -> list[Generator]:
+        return [self.learner.rng]
 
-        Each adapter documents its further keys. All keys are a stored format.
+    def _add_arms(self, new_arms: Problem) -> None:
+        if self._fixed_arms_reason is not None:
+            raise NotImplementedError(f"{self.name} cannot add arms: {self._fixed_arms_reason}")
+        arms = range(self.problem.n_arms, self.problem.n_arms + new_arms.n_arms)
+        problem = append_arms(self.problem, new_arms, pad_arms(self.problem, arms.stop))
+        # A copy of the model grows, so that an error here or in another member loses nothing.
+        state = self._export_state(copy=False)
+        learner = self._import_learner(problem, state | deepcopy(self.learner.get_state()))
+        learner.add_arms(arms)
+        self._install_learner(learner)
 
-        - "rng": the `bit_generator.state` of the PCG64 generator that samples actions.
-        - "pending_decisions": a dict of "last_id", the id of the last decision, and "entries",
-          a list of (decision id, context key, action, payload), oldest first. The key is a
-          binary context's packed bits, or a real context's digest.
-        - "tickets": the parameters of the `TicketRegistry`.
-        - "retired_arms": a list of indices.
-        - "scaler": only if real contexts are scaled, the parameters of the `FeatureScaler`.
-
-        With `copy=False`, the values share memory with the agent.
-        """
+    def _export_state(self, copy: bool) -> State:
         state = {
             "version": FORMAT_VERSION,
             "rng": self.learner.rng.bit_generator.state,
-            "pending_decisions": self.learner.pending_decisions.get_state(),
-            "tickets": self.learner.tickets.get_parameters(),
+            "pending_decisions": self.runtime.export_decisions(),
+            "tickets": self.runtime.tickets.get_parameters(),
             "retired_arms": self.retired_arms,
             **self.learner.get_state(),
         }
@@ -126,39 +206,37 @@ class Adapter(RoundMethods, ABC):
             state["scaler"] = export_parameters(self.learner.scaler)
         return deepcopy(state) if copy else state
 
-    @synchronized
-    def set_state(self, state: State, *, copy: bool = True) -> None:
-        """Restore the result of `get_state` from an agent with the same settings and problem.
+    def _import_state(self, state: State, copy: bool) -> None:
+        self._install_learner(
+            self._import_learner(self.problem, deepcopy(state) if copy else state)
+        )
 
-        With `copy=False`, the agent shares memory with `state`.
-        """
-        if self.problem is None:
-            raise RuntimeError(f"call reset(problem) on {self.name} before set_state")
-        state = migrate_state(state, self, self.problem)
-        state, rng = deepcopy(state) if copy else state, np.random.default_rng(0)
+    def _import_learner(self, problem: Problem, state: State) -> Learner:
+        state, rng = migrate_state(state, self, problem), np.random.default_rng(0)
         rng.bit_generator.state = state["rng"]
-        learner = self._restore_learner(self.problem, rng, state)
-        learner.pending_decisions.set_state(state["pending_decisions"])
-        learner.tickets.set_parameters(state["tickets"])
-        learner.is_active[state["retired_arms"]] = False
+        learner = self._restore_learner(problem, rng, state)
+        learner.runtime.import_decisions(state["pending_decisions"])
+        learner.runtime.tickets.set_parameters(state["tickets"])
+        learner.runtime.set_arms(problem.n_arms, state["retired_arms"])
         if "scaler" in state:
-            learner.scaler = FeatureScaler.create(self.problem.n_features)
+            learner.scaler = FeatureScaler.create(problem.n_features)
             import_parameters(learner.scaler, state["scaler"])
-        self.learner = learner
+        return learner
 
     @synchronized
     def __getstate__(self) -> dict[str, Any]:
         # The state is a copy, because it is serialized after the lock is released.
         return {key: getattr(self, name) for key, name in _PICKLED_ATTRIBUTES.items()} | {
             "attributes": {k: v for k, v in vars(self).items() if k not in _BASE_ATTRIBUTES},
-            "state": None if self.problem is None else self.get_state(),
+            "state": None if self.problem is None else self._export_state(copy=True),
         }
 
     def __setstate__(self, record: dict[str, Any]) -> None:
         vars(self).update({name: record[key] for key, name in _PICKLED_ATTRIBUTES.items()})
         vars(self).update(record["attributes"])
         if record["state"] is not None:
-            self.set_state(record["state"], copy=False)
+            with self.state_lock:  # the first use creates the lock, before any concurrent use
+                self._import_state(record["state"], copy=False)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # A user's subclass of a concrete adapter may use any name for its attributes.

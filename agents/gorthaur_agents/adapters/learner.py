@@ -3,17 +3,16 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from gorthaur_agents.adapters.pending_decisions import PendingDecision, PendingDecisions
+from gorthaur_agents.adapters.payloads import PayloadRuntime, PendingDecision
 from gorthaur_agents.core.row_scaling import apply_scaler
 from gorthaur_agents.core.scaling import FeatureScaler
 from gorthaur_gym.core.agent import Problem
-from gorthaur_gym.core.decisions import TicketRegistry
 
 type Context = NDArray[Any]  # `int8` or `float32`, by context type
 type Arms = NDArray[np.intp]  # in ascending order
@@ -36,22 +35,16 @@ class Learner(ABC):
     problem: Problem
     rng: Generator
     scaler: FeatureScaler | None = field(default=None, init=False)
-    tickets: TicketRegistry = field(default_factory=TicketRegistry, init=False)
-    last_choice: Choice | None = field(default=None, init=False)
+
+    is_on_policy: ClassVar[bool] = False  # whether `update` ignores other policies' actions
 
     @cached_property
-    def pending_decisions(self) -> PendingDecisions:
-        # An unexamined slot stays pending, and as the oldest match it would claim a later reward.
-        return PendingDecisions(matches_newest=self.problem.slate_size > 1)
+    def runtime(self) -> PayloadRuntime:
+        return PayloadRuntime(self.problem)
 
     @cached_property
     def all_arms(self) -> Arms:
         return np.arange(self.problem.n_arms)
-
-    @cached_property
-    def is_active(self) -> NDArray[np.bool_]:
-        """For each arm, false if it is retired."""
-        return np.ones(self.problem.n_arms, bool)
 
     @abstractmethod
     def select_arm(self, context: Context, available_arms: Arms) -> Choice: ...
@@ -64,7 +57,11 @@ class Learner(ABC):
 
     @abstractmethod
     def get_state(self) -> State:
-        """Return the library-specific entries of `Adapter.get_state`, without copying them."""
+        """Return the library-specific entries of the state, without copying them."""
+
+    @abstractmethod
+    def compute_scores(self, context: Context) -> Floats:
+        """Return a finite value for each arm, without random draws or side effects."""
 
     def compute_probabilities(self, context: Context, available_arms: Arms) -> Floats:
         """Return the distribution of `select_arm` over `available_arms`, without side effects."""
@@ -73,9 +70,11 @@ class Learner(ABC):
     def cancel_last_decision(self) -> None:  # noqa: B027
         """Revert what the last `select_arm` changed in the model."""
 
-    def open_decision(self, context: Context, choice: Choice) -> None:
-        self.pending_decisions.add(context, choice.action, choice.payload)
-        self.last_choice = choice
+    def end_episode(self, terminated: bool) -> None:  # noqa: B027
+        """Learn that an episode has ended."""
+
+    def add_arms(self, arms: range) -> None:  # noqa: B027
+        """Extend the model with `arms`, which `problem` already has."""
 
     def scale_context(self, context: Context) -> Context:
         """Return the model's input. Pending decisions use `context`, since the scale can change."""

@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gorthaur_agents.adapters.base import Adapter
 from gorthaur_agents.adapters.learner import Arms, Choice, Context, Floats, Learner, State
 from gorthaur_agents.adapters.libraries import check_keywords, import_optional
-from gorthaur_agents.adapters.pending_decisions import PendingDecision
+from gorthaur_agents.adapters.payloads import PendingDecision
 from gorthaur_agents.adapters.sampling import (
     compute_greedy_probabilities,
     sample_bernoulli,
@@ -38,11 +38,12 @@ _SETTING_RANGES = {
 class MABWiserAgent(Adapter):
     """One of MABWiser's learning policies, updated after every round.
 
-    The features of the linear policies are the context and an intercept.
+    The features of the linear policies are the context and an intercept. `scores` are the
+    predicted rewards, without exploration.
 
     Args:
         policy: The name of a class in `LearningPolicy`, or an instance of one.
-        settings: Arguments of that class.
+        **settings: Arguments of that class.
 
     State keys:
         "mab": The `mabwiser.mab.MAB`.
@@ -56,7 +57,7 @@ class MABWiserAgent(Adapter):
 
     kind = "mabwiser"
 
-    def __init__(self, policy: Any = "LinUCB", **settings: Any) -> None:
+    def __init__(self, policy: str | NamedTuple = "LinUCB", **settings: object) -> None:
         library = import_optional("mabwiser.mab", "peers")
         if hasattr(policy, "_asdict"):
             policy, settings = type(policy).__name__, policy._asdict() | settings
@@ -78,20 +79,25 @@ class MABWiserAgent(Adapter):
         name, arm_count, width = self._settings["policy"], problem.n_arms, problem.n_features + 1
         policy = getattr(library.LearningPolicy, name)(**self._get_library_arguments("policy"))
         is_linear, is_scaled = name.startswith("Lin"), self._settings.get("scale", False)
-        if is_linear:
-            check_size("MABWiser's matrices", 8 * (2 + is_scaled) * arm_count * width**2)
         mab = library.MAB(list(range(arm_count)), policy, seed=sample_seed(rng))
         mab.fit(np.empty(0, int), np.empty(0), np.empty((0, width)) if is_linear else None)
         needs_feedback = np.full(arm_count, self._needs_feedback_for_each_arm())
         shape = arm_count, width
         sums = (np.zeros((*shape, width)), np.zeros(shape)) if is_scaled else None
-        return MABWiserLearner(problem, rng, mab, needs_feedback, sums, self._is_bernoulli())
+        state = {"mab": mab, "needs_feedback": needs_feedback, "unscaled_sums": sums}
+        return self._restore_learner(problem, rng, state)
+
+    def _check_problem_size(self, feature_count: int, arm_count: int) -> None:
+        super()._check_problem_size(feature_count, arm_count)
+        if self._settings["policy"].startswith("Lin"):
+            byte_count = 8 * (2 + self._settings["scale"]) * arm_count * (feature_count + 1) ** 2
+            check_size("MABWiser's matrices", byte_count)
 
     def _restore_learner(self, problem: Problem, rng: Generator, state: State) -> Learner:
         # Unpickled arrays may be read-only.
         needs_feedback, sums = deepcopy((state["needs_feedback"], state["unscaled_sums"]))
-        mab = state["mab"]
-        return MABWiserLearner(problem, rng, mab, needs_feedback, sums, self._is_bernoulli())
+        flags = self._is_bernoulli(), self._needs_feedback_for_each_arm()
+        return MABWiserLearner(problem, rng, state["mab"], needs_feedback, sums, *flags)
 
     def _has_closed_form(self) -> bool:
         return self._settings["policy"] in _DETERMINISTIC_POLICIES
@@ -116,6 +122,7 @@ class MABWiserLearner(Learner):
     needs_feedback: NDArray[np.bool_]
     unscaled_sums: tuple[Floats, Floats] | None
     is_bernoulli: bool  # whether the policy accepts only rewards of 0 and 1
+    tries_new_arms: bool  # the initial value of `needs_feedback`
 
     def get_state(self) -> State:
         return {
@@ -134,14 +141,39 @@ class MABWiserLearner(Learner):
         self.mab._imp.rng.rng = np.random.default_rng(sample_seed(self.rng))
         self._share_generator(self.mab.arms)
 
+    def add_arms(self, arms: range) -> None:
+        for arm in arms:
+            self.mab.add_arm(arm)
+        self.needs_feedback = np.append(self.needs_feedback, [self.tries_new_arms] * len(arms))
+        if self.unscaled_sums is not None:
+            gram, moment = self.unscaled_sums
+            padding = (0, len(arms)), (0, 0), (0, 0)
+            self.unscaled_sums = np.pad(gram, padding), np.pad(moment, padding[:2])
+
+    def compute_scores(self, context: Context) -> Floats:
+        # `predict_expectations` returns random draws for most policies.
+        implementation, arms = self.mab._imp, self.mab.arms
+        if self.mab.is_contextual:
+            features, models = self._build_features(context), implementation.arm_to_model
+            # The base class of the three models predicts the mean, without a sample or a bound.
+            predict = import_optional("mabwiser.linear", "peers")._RidgeRegression.predict
+            return np.concatenate([predict(models[arm], features) for arm in arms])
+        if hasattr(implementation, "arm_to_success_count"):
+            sums, failures = implementation.arm_to_success_count, implementation.arm_to_fail_count
+            return np.array([sums[arm] / (sums[arm] + failures[arm]) for arm in arms])
+        if not hasattr(implementation, "arm_to_sum"):  # Random keeps no statistics
+            return np.zeros(len(arms))
+        sums, counts = implementation.arm_to_sum, implementation.arm_to_count
+        return np.array([sums[arm] / max(counts[arm], 1) for arm in arms], float)
+
     def select_arm(self, context: Context, available_arms: Arms) -> Choice:
-        scores = self._compute_scores(context, available_arms)
+        scores = self._sample_scores(context, available_arms)
         action, probability = select_best_arm(self.rng, available_arms, scores)
         return Choice(action, probability)  # given the scores, which may be samples
 
     def compute_probabilities(self, context: Context, available_arms: Arms) -> Floats:
         return compute_greedy_probabilities(
-            self._compute_scores(context, available_arms)[available_arms]
+            self._sample_scores(context, available_arms)[available_arms]
         )
 
     def update(
@@ -163,7 +195,7 @@ class MABWiserLearner(Learner):
             _refit_scaled_model(implementation.arm_to_model[action], gram, moment)
         self.needs_feedback[action] = False
 
-    def _compute_scores(self, context: Context, available_arms: Arms) -> Floats:
+    def _sample_scores(self, context: Context, available_arms: Arms) -> Floats:
         if self.needs_feedback[available_arms].any():
             return self.needs_feedback.astype(float)
         # `predict` returns the argmax of these, but accepts no mask.

@@ -1,7 +1,7 @@
 """river's bandit policies as agents.
 
-river has no public API to reseed a policy, to count its updates, or to access Exp3's weights and
-probabilities, so this module uses `_rng`, `_rewards`, `_n`, `_weights` and `_probabilities`.
+river has no public API to reseed a policy, to count its updates, or to read its estimates, so this
+module uses `_rng`, `_n`, `_rewards`, `_bayes_lin_regs`, and Exp3's `_weights` and `_probabilities`.
 """
 
 import hashlib
@@ -9,7 +9,8 @@ import pickle
 from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.random import Generator
@@ -17,11 +18,14 @@ from numpy.random import Generator
 from gorthaur_agents.adapters.base import Adapter
 from gorthaur_agents.adapters.learner import Arms, Choice, Context, Floats, Learner, State
 from gorthaur_agents.adapters.libraries import check_keywords, get_parameters, import_optional
-from gorthaur_agents.adapters.pending_decisions import PendingDecision
+from gorthaur_agents.adapters.payloads import PendingDecision
 from gorthaur_agents.adapters.sampling import sample_bernoulli, sample_seed
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.search_space import Range, SearchSpace
 from gorthaur_gym.core.validation import check_choice, check_number
+
+if TYPE_CHECKING:
+    from river.bandit.base import Policy
 
 # Each policy, with defaults for the arguments that river requires.
 POLICIES: dict[str, dict[str, Any]] = {
@@ -46,11 +50,12 @@ class RiverAgent(Adapter):
     """A policy from `river.bandit`.
 
     Its arm ids are 0, 1, 2... A contextual policy receives `{index: value}` for each non-zero
-    feature, and an "intercept".
+    feature, and an "intercept". `scores` are the predicted rewards without exploration, and 0 for
+    an arm without feedback.
 
     Args:
         policy: The name of a class in `river.bandit`, or a policy object, which is copied.
-        settings: Arguments of the named class.
+        **settings: Arguments of the named class.
 
     State keys:
         "policy": The `river.bandit.base.Policy`.
@@ -62,7 +67,7 @@ class RiverAgent(Adapter):
 
     kind = "river"
 
-    def __init__(self, policy: Any = "LinUCBDisjoint", **settings: Any) -> None:
+    def __init__(self, policy: str | Policy = "LinUCBDisjoint", **settings: object) -> None:
         bandit = import_optional("river.bandit", "peers")
         if isinstance(policy, bandit.base.Policy):
             if settings:
@@ -128,6 +133,18 @@ class RiverLearner(Learner):
             if hasattr(owner, "_rng"):
                 owner._rng.seed(sample_seed(self.rng))
 
+    def compute_scores(self, context: Context) -> Floats:
+        # The policy's dictionaries create a missing arm on access, which may draw a random number.
+        scores = np.zeros(self.problem.n_arms)
+        regressions = getattr(self.policy, "_bayes_lin_regs", None)
+        arguments = self._build_context_arguments(context)
+        for arm in range(len(scores)):
+            if self.policy._counts[arm] and regressions is not None:
+                scores[arm] = regressions[arm].predict_one(*arguments)
+            elif self.policy._counts[arm]:
+                scores[arm] = _get_mean(_unwrap_rolling(self.policy._rewards[arm]))
+        return scores
+
     def select_arm(self, context: Context, available_arms: Arms) -> Choice:
         arguments = self._build_context_arguments(context)
         return Choice(self.policy.pull(available_arms.tolist(), *arguments))
@@ -147,6 +164,13 @@ class RiverLearner(Learner):
 
 class Exp3Learner(RiverLearner):
     """river's Exp3 stores the probabilities of its last pull only, and its weights overflow."""
+
+    is_on_policy = True
+
+    def add_arms(self, arms: range) -> None:
+        # The library's initial weight of 1 would be negligible beside trained weights.
+        weights = self.policy._weights
+        weights |= dict.fromkeys(arms, fmean(weights.values())) if weights else {}
 
     def select_arm(self, context: Context, available_arms: Arms) -> Choice:
         self.policy._probabilities = {}  # stays empty during the burn-in, which is deterministic
@@ -176,6 +200,13 @@ class Exp3Learner(RiverLearner):
 
 def _unwrap_rolling(reward_statistic: Any) -> Any:
     return getattr(reward_statistic, "obj", reward_statistic)
+
+
+def _get_mean(statistic: Any) -> float:
+    """Return the mean of a Beta or Gaussian distribution, or the value of another statistic."""
+    if hasattr(statistic, "alpha") and hasattr(statistic, "beta"):
+        return statistic.alpha / (statistic.alpha + statistic.beta)
+    return (statistic.mode if hasattr(statistic, "mode") else statistic.get()) or 0.0
 
 
 def _get_policy_settings(policy: Any) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from numpy.random import Generator
 from gorthaur_agents.adapters.base import Adapter
 from gorthaur_agents.adapters.learner import Arms, Choice, Context, Floats, Learner, State
 from gorthaur_agents.adapters.libraries import get_parameters, import_optional
-from gorthaur_agents.adapters.pending_decisions import PendingDecision, pack_arms, unpack_mask
+from gorthaur_agents.adapters.payloads import PendingDecision, pack_arms, unpack_mask
 from gorthaur_agents.adapters.sampling import sample_index, sample_seed
 from gorthaur_agents.adapters.vowpal_wabbit_options import (
     EXPLORATION_OPTIONS,
@@ -26,7 +26,8 @@ from gorthaur_agents.adapters.vowpal_wabbit_options import (
     read_initial_model,
     split_options,
 )
-from gorthaur_agents.core.row_scaling import scale_rows
+from gorthaur_agents.core.row_scaling import apply_scaler, scale_rows
+from gorthaur_agents.core.scaling import FeatureScaler
 from gorthaur_gym.core.agent import Problem, as_arm_matrix
 from gorthaur_gym.core.search_space import Range, SearchSpace
 from gorthaur_gym.core.validation import (
@@ -53,7 +54,7 @@ class VowpalWabbitAgent(Adapter):
 
     The context is the namespace `s`, so `-q ss` makes each arm's model quadratic. The intercept
     is the namespace `a`, and the cost is 1 − reward. `Problem.arm_features` are the namespace `i`,
-    and interact with the context.
+    and interact with the context. `scores` are 1 − the predicted cost, and so start at 1.
 
     Args:
         options: The command line that follows `--cb_explore_adf --noconstant --quiet`. Quote
@@ -68,6 +69,8 @@ class VowpalWabbitAgent(Adapter):
 
     State keys:
         "model": The content of Vowpal Wabbit's model file.
+        "initial_arm_count": The number of arms at `reset`, which determines the interactions, the
+            size of the hash table and the scale of the arm features.
         "uses_arm_features": Present, and true, only if the model has weights for arm features.
         "pending_decisions": The payload is the propensity and the bit-packed action mask.
     """
@@ -135,21 +138,20 @@ class VowpalWabbitAgent(Adapter):
             if has_arm_weights and not uses_arm_features:
                 raise ValueError("the model after -i needs arm_features and use_arm_features=True")
             uses_arm_features = has_arm_weights
-        return self._build_learner(problem, rng, model, uses_arm_features, seed_options)
+        state = {
+            "model": model,
+            "initial_arm_count": problem.n_arms,
+            "uses_arm_features": uses_arm_features,
+        }
+        return self._build_learner(problem, rng, state, seed_options)
 
     def _restore_learner(self, problem: Problem, rng: Generator, state: State) -> Learner:
-        options = ["--preserve_performance_counters"]
-        uses_arm_features = state.get("uses_arm_features", False)
-        return self._build_learner(problem, rng, state["model"], uses_arm_features, options)
+        return self._build_learner(problem, rng, state, ["--preserve_performance_counters"])
 
     def _build_learner(
-        self,
-        problem: Problem,
-        rng: Generator,
-        model: bytes | None,
-        uses_arm_features: bool,
-        extra_options: list[str],
+        self, problem: Problem, rng: Generator, state: State, extra_options: list[str]
     ) -> Learner:
+        arm_count, uses_arm_features = state["initial_arm_count"], state.get("uses_arm_features")
         options = split_options(self._settings["options"])
         if unsupported := _UNSUPPORTED_OPTIONS & {option.partition("=")[0] for option in options}:
             raise ValueError(f"options must not contain {min(unsupported)}")
@@ -161,13 +163,15 @@ class VowpalWabbitAgent(Adapter):
                 str(learning_rate),
             ]
         if max_degree := self._settings.get("max_degree"):
-            options = add_polynomial_terms(options, problem, max_degree, uses_context_id)
+            options = add_polynomial_terms(
+                options, problem.n_features, arm_count, max_degree, uses_context_id
+            )
         if uses_arm_features:
             check_size("Vowpal Wabbit's examples", _BYTES_PER_EXAMPLE * problem.n_arms)
-            options = add_arm_interactions(options, problem.n_arms)
-        workspace = open_workspace(model, [*_BASE_OPTIONS, *options, *extra_options])
+            options = add_arm_interactions(options, arm_count)
+        workspace = open_workspace(state["model"], [*_BASE_OPTIONS, *options, *extra_options])
         learner_class = ArmFeatureLearner if uses_arm_features else VowpalWabbitLearner
-        return learner_class(problem, rng, workspace, uses_context_id)
+        return learner_class(problem, rng, workspace, uses_context_id, arm_count)
 
 
 @dataclass(eq=False)
@@ -176,14 +180,21 @@ class VowpalWabbitLearner(Learner):
 
     workspace: Any
     uses_context_id: bool
+    initial_arm_count: int
 
     def get_state(self) -> State:
         with TemporaryDirectory() as directory:
             self.workspace.save(path := Path(directory) / "model")
-            return {"model": path.read_bytes()}
+            return {"model": path.read_bytes(), "initial_arm_count": self.initial_arm_count}
 
     def limit_warm_start(self, pair_count: int) -> int:
         return min(pair_count, _MAX_WARM_START_LINES // self.problem.n_arms)
+
+    def compute_scores(self, context: Context) -> Floats:
+        with self._parse_example(context, self.all_arms) as example:
+            self.workspace.predict_multi(example)
+            lines = example[-self.problem.n_arms :]  # without any shared line
+            return 1 - np.array([line.get_partial_prediction() for line in lines])
 
     def compute_probabilities(self, context: Context, available_arms: Arms) -> Floats:
         weights = self._predict_weights(context, available_arms)
@@ -247,7 +258,9 @@ class ArmFeatureLearner(VowpalWabbitLearner):
     @cached_property
     def arm_lines(self) -> list[str]:
         matrix = as_arm_matrix("arm_features", self.problem.arm_features, self.problem.n_arms)
-        rows = enumerate(scale_rows(matrix))
+        scaler = FeatureScaler.create(matrix.shape[1])
+        scale_rows(matrix[: self.initial_arm_count], scaler)  # added arms must not change the scale
+        rows = enumerate(apply_scaler(scaler, row) for row in matrix)
         return [f"|a a{arm} |i {_format_features(row)}" for arm, row in rows]
 
     @cached_property

@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from gorthaur_agents.adapters.libraries import import_optional
-from gorthaur_gym.core.agent import Problem
 
 _MODEL_OPTION = "-i", "--initial_regressor"
 # The exploration methods that tuning tries.
@@ -71,12 +70,12 @@ def add_arm_interactions(options: list[str], arm_count: int) -> list[str]:
 
 
 def add_polynomial_terms(
-    options: list[str], problem: Problem, max_degree: int, uses_context_id: bool
+    options: list[str], feature_count: int, arm_count: int, max_degree: int, uses_context_id: bool
 ) -> list[str]:
     """Add the products of up to `max_degree` context features, and hash bits for their weights."""
 
     def count_weights(degree: int) -> int:
-        return problem.n_arms * math.comb(problem.n_features + degree, degree)
+        return arm_count * math.comb(feature_count + degree, degree)
 
     degree = 1 if uses_context_id else max_degree
     while degree > 1 and count_weights(degree) > _MAX_POLYNOMIAL_WEIGHTS:

@@ -1,12 +1,13 @@
 """The base class of agents with members, each of which is compiled or implemented in Python."""
 
-import copy
 import inspect
 from abc import abstractmethod
 from annotationlib import Format
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import Error as CopyError
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -16,12 +17,12 @@ from numpy.typing import ArrayLike
 
 from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.arm_catalog import get_arm_matrices
+from gorthaur_agents.core.base import BaseAgent
 from gorthaur_agents.core.state import Parameters
 from gorthaur_gym.compiled.program import BoundKernels
 from gorthaur_gym.compiled.round import Ints
 from gorthaur_gym.core.agent import Agent, Problem, get_label, spawn_seeds
 from gorthaur_gym.core.capabilities import Capabilities, get_capabilities
-from gorthaur_gym.core.default_methods import mark_default_method
 from gorthaur_gym.core.locking import synchronized
 from gorthaur_gym.core.ownership import release_agent, set_owner
 from gorthaur_gym.core.registry import make_agent
@@ -81,32 +82,26 @@ class Ensemble(CompiledAgent):
         nested = (m.get_descendants() for m in self.members if isinstance(m, Ensemble))
         return [*self.members, *(member for members in nested for member in members)]
 
-    @synchronized
-    def reseed(self, seed: int | None) -> None:
-        super().reseed(seed)
+    def _reseed(self, seed: int | None) -> None:
+        super()._reseed(seed)
         for member, member_seed in self._pair_with_seeds(seed):
             if get_capabilities(member).can_reseed:
                 member.reseed(member_seed)
 
-    @mark_default_method
-    @synchronized
-    def end_episode(self, terminated: bool) -> None:
-        super().end_episode(terminated)
+    def _end_episode(self, terminated: bool) -> None:
+        super()._end_episode(terminated)
         for index in self._python_member_indices:
             if self._member_capabilities[index].can_end_episode:
                 self.members[index].end_episode(terminated)
 
-    def learn_warm_start(self, data: WarmStartData) -> None:
+    def _learn_warm_start(self, data: WarmStartData) -> None:
         """Do nothing, because each member has learned from `data` in its own `reset`."""
 
-    @synchronized
-    def get_state(self) -> Parameters:
+    def _export_state(self, copy: bool) -> Parameters:
         self._require_capability("has_state", "get_state and set_state")
         return self.get_local_state() | {"members": [m.get_state() for m in self.members]}
 
-    @synchronized
-    def set_state(self, state: Parameters) -> None:
-        self._check_state_shape(state)
+    def _import_state(self, state: Parameters, copy: bool) -> None:
         self._require_capability("has_state", "get_state and set_state")
         if len(member_states := state.get("members", ())) != len(self.members):
             raise ValueError(
@@ -122,7 +117,7 @@ class Ensemble(CompiledAgent):
     def __getstate__(self) -> dict[str, Any]:
         pickled = super().__getstate__()
         if self.problem is not None:  # the members are serialized after the lock is released
-            pickled["attributes"]["members"] = copy.deepcopy(self.members)
+            pickled["attributes"]["members"] = deepcopy(self.members)
         return pickled
 
     def make_alias(self) -> Self:
@@ -133,8 +128,8 @@ class Ensemble(CompiledAgent):
 
     def detach_member(self, member: Any) -> None:
         if any(member is other for other in self.members):
-            with suppress(TypeError, copy.Error):  # a member that holds a lock stays shared
-                clone = member.make_alias() if _is_compiled(member) else copy.deepcopy(member)
+            with suppress(TypeError, CopyError):  # a member that holds a lock stays shared
+                clone = member.make_alias() if _is_compiled(member) else deepcopy(member)
                 vars(self)["members"] = tuple(clone if m is member else m for m in self.members)
                 set_owner(clone, self)
 
@@ -162,15 +157,15 @@ class Ensemble(CompiledAgent):
 
     @contextmanager
     def _modify_members(self) -> Iterator[None]:
-        """Let the members replace their states, and restore the compiled ones after an error."""
+        """Let the members replace their states, and restore the built-in ones after an error."""
         for member in self.members:
             release_agent(member, requester=self)
-        compiled_members = [m for m in self.get_descendants() if isinstance(m, CompiledAgent)]
-        snapshots = [vars(member).copy() for member in compiled_members]
+        built_in_members = [m for m in self.get_descendants() if isinstance(m, BaseAgent)]
+        snapshots = [vars(member).copy() for member in built_in_members]
         try:
             yield
         except BaseException:
-            for member, snapshot in zip(compiled_members, snapshots, strict=True):
+            for member, snapshot in zip(built_in_members, snapshots, strict=True):
                 vars(member).update(snapshot)
             raise
         finally:
@@ -193,13 +188,13 @@ class Ensemble(CompiledAgent):
                     _add_member_arms(member, new_arms)
             super().extend_arms(new_arms, capacity)
 
-    def deactivate_arms(self, arms: Ints) -> None:
+    def _deactivate_arms(self, arms: Ints) -> None:
         # A member without `retire_arms` receives masks that exclude the arms.
         with self._modify_members():
             for member in self.members:
                 if get_capabilities(member).can_retire_arms:
                     member.retire_arms(arms)
-        super().deactivate_arms(arms)
+        super()._deactivate_arms(arms)
 
     def _allows_spare_arms(self) -> bool:
         """The compiled members share this agent's `Round`, and so need the same capacity."""

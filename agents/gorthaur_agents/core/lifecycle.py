@@ -1,16 +1,15 @@
 """Creating, copying and resizing the state of a compiled agent."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import ArrayLike
 
-from gorthaur_agents.core.arm_catalog import append_arms, grow_capacity, make_new_arms, pad_arms
+from gorthaur_agents.core.arm_catalog import append_arms, grow_capacity, pad_arms
+from gorthaur_agents.core.base import BaseAgent
 from gorthaur_agents.core.migration import (
     FORMAT_VERSION,
     is_outdated,
@@ -29,17 +28,15 @@ from gorthaur_gym.compiled.agent_runtime import AgentRuntime
 from gorthaur_gym.compiled.program import BoundKernels, Rules
 from gorthaur_gym.compiled.round import Ints
 from gorthaur_gym.core.agent import Problem
-from gorthaur_gym.core.locking import Lockable, synchronized
+from gorthaur_gym.core.locking import synchronized
 from gorthaur_gym.core.ownership import release_agent
-from gorthaur_gym.core.training import LOADED_FLAG
-from gorthaur_gym.core.validation import as_arm_indices, check_count, check_size
-from gorthaur_gym.core.warm_start import WarmStartData
+from gorthaur_gym.core.validation import check_size
 
 # Every agent allocates about this much; one with a larger model also checks that model's size.
 _BYTES_PER_ARM, _BYTES_PER_FEATURE = 48, 16
 
 
-class StatefulAgent(Configured, Lockable, ABC):
+class StatefulAgent(Configured, BaseAgent):
     """Owns the runtime of an agent. Every copy of it is built from its logical state."""
 
     rules: ClassVar[Rules]
@@ -47,15 +44,11 @@ class StatefulAgent(Configured, Lockable, ABC):
     supports_real_contexts: ClassVar[bool] = False
     # Whether the state may have more arms than the problem: see `update_arms`.
     supports_spare_arms: ClassVar[bool] = False
-    problem: Problem = None  # type: ignore[assignment]  # until the first reset
+    runtime: AgentRuntime
 
     @abstractmethod
     def new_state(self, problem: Problem, rng: Generator) -> Any:
         """Return the untrained state: a NamedTuple of arrays, numbers and generators."""
-
-    @cached_property
-    def runtime(self) -> AgentRuntime:
-        raise RuntimeError(f"call reset(problem) on {self.name} before using it")
 
     @cached_property
     def _padded_problem(self) -> Problem:
@@ -66,46 +59,32 @@ class StatefulAgent(Configured, Lockable, ABC):
     def state(self) -> Any:
         return self.runtime.kernels.state
 
-    @synchronized
-    def reset(self, problem: Problem, seed: int | None = None) -> None:
-        """Allocate the state for `problem`, and discard all training."""
+    def _reset(self, problem: Problem, seed: int | None) -> None:
         if self.problem is None:
             self.__post_init__()  # a setting may have been assigned since construction
         if problem.context_type == "real" and not self.supports_real_contexts:
             raise ValueError(
                 f"{self.name} needs binary contexts, but the problem's are real-valued"
             )
-        self._check_problem_size(problem.n_features, problem.n_arms)
         state = self.new_state(problem, np.random.default_rng(seed))
         release_agent(self)
         self._reset_members(problem, seed)
-        # The agent keeps its problem, also in saved files, which must not contain users' data.
         stored_problem = replace(problem, warm_start_data=None)
         self._install_state(stored_problem, stored_problem, state)
-        vars(self).pop(LOADED_FLAG, None)
-        if problem.warm_start_data is not None:
-            self.learn_warm_start(problem.warm_start_data)
 
-    @abstractmethod
-    def learn_warm_start(self, data: WarmStartData) -> None:
-        """Learn from the warm-start users, at the end of `reset`."""
-
-    @synchronized
-    def reseed(self, seed: int | None) -> None:
-        """Reseed the random generators, and keep all training."""
+    def _reseed(self, seed: int | None) -> None:
         for leaf in iterate_leaves(self.state):
             if isinstance(leaf, Generator):
                 leaf.bit_generator.state = np.random.default_rng(seed).bit_generator.state
 
-    @synchronized
-    def get_state(self) -> Parameters:
-        """Return a copy of the learned parameters, pending decisions and generator states."""
+    def _list_generators(self) -> list[Generator]:
+        states = (kernels.state for kernels in self.runtime.kernels.iterate_tree())
+        return [leaf for leaf in iterate_leaves(tuple(states)) if isinstance(leaf, Generator)]
+
+    def _export_state(self, copy: bool) -> Parameters:
         return self.get_local_state()
 
-    @synchronized
-    def set_state(self, state: Parameters) -> None:
-        """Restore a `get_state` result into an agent with equal settings and an equal problem."""
-        self._check_state_shape(state)
+    def _import_state(self, state: Parameters, copy: bool) -> None:
         release_agent(self)
         self.set_local_state(self.problem, state)
 
@@ -139,28 +118,8 @@ class StatefulAgent(Configured, Lockable, ABC):
             state = restore_constants(state, stored["parameters"])
         self._install_state(problem, padded_problem, state, stored)
 
-    @synchronized
-    def add_arms(
-        self,
-        count: int = 1,
-        names: Sequence[str] | None = None,
-        *,
-        arm_features: ArrayLike | None = None,
-        arm_categories: ArrayLike | None = None,
-    ) -> None:
-        """Append `count` untrained arms, and keep all training.
-
-        Args:
-            count: The number of new arms, whose indices follow the existing ones.
-            names: A name for each.
-            arm_features, arm_categories: A row for each; zeros by default.
-        """
-        check_count("count", count)
-        runtime, capacity = self.runtime, self.runtime.capacity
-        arm_count = runtime.n_arms + int(count)
-        self._check_problem_size(runtime.n_features, arm_count)
-        matrices = {"arm_features": arm_features, "arm_categories": arm_categories}
-        new_arms = make_new_arms(self.problem, int(count), names, matrices)
+    def _add_arms(self, new_arms: Problem) -> None:
+        capacity, arm_count = self.runtime.capacity, self.runtime.n_arms + new_arms.n_arms
         if arm_count > capacity:
             capacity = (
                 grow_capacity(capacity, arm_count) if self._allows_spare_arms() else arm_count
@@ -179,25 +138,9 @@ class StatefulAgent(Configured, Lockable, ABC):
             self.set_local_state(problem, self.get_local_state(), capacity)
         self.update_arms(np.arange(first_index, self.problem.n_arms), np.zeros(0, np.int64))
 
-    @synchronized
-    def retire_arms(self, indices: ArrayLike) -> None:
-        """Never choose these arms again, and leave them out of every diversity computation.
-
-        All indices stay valid, and late rewards for these arms are still accepted.
-        """
-        arms = as_arm_indices(indices, self.runtime.n_arms)
-        self._unshare_state()
-        self.deactivate_arms(arms[self.runtime.buffers.active_mask[arms] == 1])
-
-    def deactivate_arms(self, arms: Ints) -> None:
-        """Retire `arms`, which are valid, distinct and active."""
-        self.runtime.set_arms(self.runtime.n_arms, arms)
+    def _deactivate_arms(self, arms: Ints) -> None:
+        super()._deactivate_arms(arms)
         self.update_arms(np.zeros(0, np.int64), arms)
-
-    @property
-    def retired_arms(self) -> list[int]:
-        """The indices that were passed to `retire_arms`."""
-        return self.runtime.retired_arms.tolist()
 
     def update_arms(self, added_arms: Ints, retired_arms: Ints) -> None:
         """Adjust the state in place, after `problem` and the runtime's `active_mask` have changed.
@@ -249,12 +192,11 @@ class StatefulAgent(Configured, Lockable, ABC):
         self.runtime, self.problem, self._padded_problem = runtime, problem, padded_problem
 
     def _unshare_state(self) -> None:
-        """Replace the state with a copy if a portfolio uses it, before a change in place."""
         if release_agent(self):
             self._rebuild_state()
 
-    def _check_state_shape(self, state: Parameters) -> None:
-        expected = [self.runtime.n_features, self.runtime.n_arms]
+    def _check_state_origin(self, state: Parameters, problem: Problem) -> None:
+        expected = [problem.n_features, problem.n_arms]
         if state.get("shape") != expected:
             raise ValueError(
                 f"the state has (features, arms) = {state.get('shape')}, expected {expected}"

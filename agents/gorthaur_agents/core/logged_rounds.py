@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gorthaur_gym.compiled.agent_runtime import AgentRuntime
+from gorthaur_gym.compiled.agent_runtime import Runtime
 from gorthaur_gym.core.user_ids import UserId, hash_user_id
 from gorthaur_gym.core.validation import CONTEXT_CONVERTERS, as_arm, as_reward
 
 
 def validate_logged_rounds(
-    runtime: AgentRuntime,
+    runtime: Runtime,
     contexts: ArrayLike,
     actions: ArrayLike,
     rewards: ArrayLike,

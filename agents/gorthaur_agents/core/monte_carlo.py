@@ -11,11 +11,10 @@ from numba import from_dtype, types
 from numpy.random import Generator
 
 from gorthaur_agents.core.propensities import PropensityBuffer
-from gorthaur_agents.core.state import iterate_leaves
 from gorthaur_gym.compiled._numba.memory import load_struct
 from gorthaur_gym.compiled.jit import compile_for_python, make_readonly_array_type
 from gorthaur_gym.compiled.pending_decisions import get_ring_index
-from gorthaur_gym.compiled.program import CANCEL, CHOOSE, BoundKernels, call_kernel, do_nothing
+from gorthaur_gym.compiled.program import CANCEL, CHOOSE, call_kernel, do_nothing
 from gorthaur_gym.compiled.round import Bits, Context, Floats, Ints
 from gorthaur_gym.compiled.runtime import BUFFERS_TYPE, build_round, read_context, read_mask
 from gorthaur_gym.core.decisions import MAX_PENDING_DECISIONS, Decision
@@ -84,9 +83,7 @@ def _sample_actions(agent: Any, context: Any, mask: Any, sample_count: int, user
     runtime = agent.runtime
     context, available = np.ascontiguousarray(runtime.as_context(context)), runtime.as_mask(mask)
     user_hash, counts = hash_user_id(user_id), np.zeros(runtime.n_arms, np.int64)
-    kernels = list(_iterate_kernels(runtime.kernels))
-    leaves = (leaf for bound in kernels for leaf in iterate_leaves(bound.state))
-    generators = [leaf for leaf in leaves if isinstance(leaf, Generator)]
+    generators = agent._list_generators()
     # The samples follow from the agent's seed, but are independent of its next random numbers.
     entropy = [generator.bit_generator.state["state"]["state"] for generator in generators]
     rng = np.random.default_rng([*entropy, runtime.last_decision_id, zlib.crc32(context.tobytes())])
@@ -101,7 +98,7 @@ def _sample_actions(agent: Any, context: Any, mask: Any, sample_count: int, user
     signature = integer, context_type, integer, types.int8[::1], integer, integer, integer[::1]
     count_actions = compile_for_python(_count_actions, signature)
     id_offset = int(rng.integers(2**30, 2**46))
-    with _restore_on_exit(runtime, kernels, generators):
+    with _restore_on_exit(runtime, generators):
         for generator, child in zip(generators, rng.spawn(len(generators)), strict=True):
             generator.bit_generator.state = child.bit_generator.state
         for start in range(0, sample_count, _BATCH_SIZE):
@@ -137,15 +134,13 @@ def _count_actions(
 
 
 @contextmanager
-def _restore_on_exit(
-    runtime: Any, kernels: list[BoundKernels], generators: list[Generator]
-) -> Iterator[None]:
+def _restore_on_exit(runtime: Any, generators: list[Generator]) -> Iterator[None]:
     """Restore what `choose` can change, including the records that `withdraw` needs."""
     arrays, ring_index = (
         [runtime.buffers.decision_info],
         get_ring_index(runtime.last_decision_id + 1),
     )
-    for bound in kernels:
+    for bound in runtime.kernels.iterate_tree():
         counts_decisions = bound.rules.cancel is not do_nothing
         arrays += _iterate_modified_arrays(bound.state, ring_index, counts_decisions)
     copies = [array.copy() for array in arrays]
@@ -167,12 +162,6 @@ def _iterate_modified_arrays(node: Any, ring_index: int, counts_decisions: bool)
             yield from _iterate_modified_arrays(child, ring_index, counts_decisions)
     elif counts_decisions and isinstance(node, np.ndarray) and node.flags.writeable:
         yield node
-
-
-def _iterate_kernels(kernels: BoundKernels) -> Iterator[BoundKernels]:
-    yield kernels
-    for member_kernels in kernels.members:
-        yield from _iterate_kernels(member_kernels)
 
 
 def _copy_for_sampling(agent: Any, context: Context, mask: Any, user_id: Any, seed: int) -> Any:

@@ -13,7 +13,6 @@ from gorthaur_gym.core.fields import validate_fields
 class Configured:
     """A dataclass whose fields are its settings."""
 
-    kind: ClassVar[str]  # the name in the registry
     # The attributes that a saved agent stores besides the fields.
     saved_attributes: ClassVar[tuple[str, ...]] = ("learns_from_others",)
 

@@ -29,12 +29,11 @@ from gorthaur_gym.compiled.round import MEMBER, Context, Floats, Ints
 from gorthaur_gym.compiled.runtime import ACTIVE_ARMS
 from gorthaur_gym.core.agent import Agent
 from gorthaur_gym.core.capabilities import get_capabilities
-from gorthaur_gym.core.decisions import Decision
-from gorthaur_gym.core.default_methods import has_default_methods, mark_default_method
+from gorthaur_gym.core.choices import validate_arm
+from gorthaur_gym.core.default_methods import has_default_methods
 from gorthaur_gym.core.fields import Flag, IntegerRange
 from gorthaur_gym.core.locking import synchronized
-from gorthaur_gym.core.user_ids import UserId, hash_user_id, make_user_keywords
-from gorthaur_gym.core.validation import as_arm
+from gorthaur_gym.core.user_ids import hash_user_id
 
 
 def make_default_members() -> list[Agent]:
@@ -81,31 +80,8 @@ class Portfolio(Ensemble):
             return np.eye(1, len(self.members), member)[0]
         return self.state.selector.probabilities.copy()
 
-    @mark_default_method
-    @synchronized
-    def decide(
-        self,
-        context: ArrayLike,
-        mask: ArrayLike | None = None,
-        *,
-        user_id: UserId | None = None,
-        sample_count: int | None = None,
-    ) -> Decision:
-        """Like `act`. The probability needs `sample_count` if a member has no closed form."""
-        if sample_count is not None or not self._computes_probability_in_python():
-            return super().decide(context, mask, user_id=user_id, sample_count=sample_count)
-        try:
-            probabilities = self.probabilities(context, mask, **make_user_keywords(user_id))
-        except NotImplementedError:
-            probabilities = None
-        decision = super().decide(context, mask, user_id=user_id)
-        if probabilities is None or not has_default_methods(self, "act"):
-            return decision
-        return decision._replace(probability=min(float(probabilities[decision.action]), 1.0))
-
-    @synchronized
-    def withdraw(self) -> None:
-        is_cancelled = self.runtime.entry_points.cancel_decision(self.runtime.address)
+    def _cancel(self) -> bool:
+        is_cancelled = super()._cancel()
         if is_cancelled and self.state.selector.has_called_choose[0]:
             index = self.state.selector.propensities.choices[
                 get_ring_index(self.runtime.last_decision_id)
@@ -115,13 +91,13 @@ class Portfolio(Ensemble):
                 and self._member_capabilities[index].can_withdraw
             ):
                 self.members[index].withdraw()
+        return is_cancelled
 
-    @synchronized
-    def scores(self, context: ArrayLike, *, user_id: UserId | None = None) -> Floats:
+    def _score(self, context: Any, user_id: Any) -> Floats:
         """Return the scores of the member with the highest selection probability."""
         leader = int(self.state.selector.probabilities.argmax())
         if leader not in self._python_member_indices:
-            return super().scores(context, user_id=user_id)
+            return super()._score(context, user_id)
         if not self._member_capabilities[leader].has_scores:
             raise NotImplementedError(f"the member {self.member_names[leader]} has no scores")
         context, keywords = (
@@ -130,11 +106,7 @@ class Portfolio(Ensemble):
         )
         return np.asarray(self.members[leader].scores(context, **keywords), dtype=float)
 
-    @mark_default_method
-    @synchronized
-    def probabilities(
-        self, context: ArrayLike, mask: ArrayLike | None = None, *, user_id: UserId | None = None
-    ) -> Floats:
+    def _compute_probabilities(self, context: Any, mask: Any, user_id: Any) -> Floats:
         """Return the members' probabilities, weighted by their selection probabilities."""
         selector, arm_count = self.state.selector, self.runtime.n_arms
         context = self.runtime.as_context(context)
@@ -192,10 +164,7 @@ class Portfolio(Ensemble):
         self.state.selector.has_called_choose[0] = True
         try:
             mask_copy = None if mask is None else mask.copy()
-            result = self.members[index].act(context.copy(), mask_copy, **keywords)
-            action = as_arm(result, runtime.n_arms)
-            if mask is not None and not mask[action]:
-                raise ValueError(f"arm {action} is masked")
+            action = self.members[index].act(context.copy(), mask_copy, **keywords)
+            return validate_arm(self.members[index], action, mask, runtime.n_arms)
         except Exception as error:
             raise self._make_member_error(index, error, runtime.last_decision_id) from error
-        return action

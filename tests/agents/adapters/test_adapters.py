@@ -15,7 +15,9 @@ import gorthaur_gym as gg
 from gorthaur_agents import Frozen, GorthaurEXP3, load, save
 from gorthaur_agents.adapters import MABWiserAgent, RiverAgent, SB3Agent, VowpalWabbitAgent
 from gorthaur_agents.adapters.libraries import check_keywords
-from gorthaur_agents.adapters.pending_decisions import PendingDecision, PendingDecisions
+from gorthaur_agents.adapters.payloads import PayloadRuntime, PendingDecision
+from gorthaur_gym.compiled.runtime import MATCH_OLDEST
+from gorthaur_gym.core.decisions import MAX_PENDING_DECISIONS
 from gorthaur_gym.harness.provenance.fingerprint import Fingerprint
 from support import make_small_env, play_rounds
 
@@ -202,38 +204,33 @@ OPERATIONS = st.sampled_from(["add", "add", "pop", "cancel"])
 
 
 @settings(deadline=None, derandomize=True)
-@given(st.lists(st.tuples(OPERATIONS, st.integers(0, 1), st.integers(0, 1))))
-def test_pending_decisions_match_reference_list(operations):
-    decisions, reference, last = PendingDecisions(capacity=3), [], None
+@given(st.lists(st.tuples(OPERATIONS, st.integers(0, 1), st.integers(0, 1))), st.integers(1, 2))
+def test_pending_decisions_match_reference_list(operations, slate_size):
+    runtime, reference, last = PayloadRuntime(gg.Problem(1, 2, slate_size=slate_size)), [], None
     for payload, (operation, bit, action) in enumerate(operations):
         context = np.array([bit], np.int8)
         if operation == "add":
-            decisions.add(context, action, payload)
-            last = bit, action, PendingDecision(decisions.last_id, payload)
-            reference = [entry for entry in [*reference, last] if entry[2].id > last[2].id - 3]
+            runtime.open_decision(context, action, payload)
+            reference.append(
+                last := (bit, action, PendingDecision(runtime.last_decision_id, payload))
+            )
         elif operation == "pop":
-            oldest = next((entry for entry in reference if entry[:2] == (bit, action)), None)
-            assert decisions.pop_match(context, action) == (oldest and oldest[2])
-            reference = [entry for entry in reference if entry != oldest]
+            candidates = reference if slate_size == 1 else reversed(reference)
+            match = next((entry for entry in candidates if entry[:2] == (bit, action)), None)
+            assert runtime.close_decision(context, action, MATCH_OLDEST) == (match and match[2])
+            reference = [entry for entry in reference if entry != match]
         else:
-            decisions.cancel_last()
+            assert runtime.cancel_last_decision() == (last in reference)
             reference = [entry for entry in reference if entry != last]
 
 
 def test_expired_decision_is_external_and_closed_decision_raises():
-    decisions, context = PendingDecisions(capacity=2), np.ones(1, np.int8)
-    for payload in "abc":
-        decisions.add(context, 0, payload)
-    assert decisions.pop_id(context, 0, 1) is None
-    assert decisions.pop_id(context, 0, 3) == (3, "c")
+    runtime, context = PayloadRuntime(gg.Problem(1, 2)), np.ones(1, np.int8)
+    for payload in range(MAX_PENDING_DECISIONS + 1):
+        runtime.open_decision(context, 0, payload)
+    assert len(runtime.export_decisions()["entries"]) == MAX_PENDING_DECISIONS
+    assert runtime.close_decision(context, 0, 1) is None
+    assert runtime.close_decision(context, 0, 3) == (3, 2)
     with pytest.raises(ValueError, match="rewarded before"):
-        decisions.pop_id(context, 0, 3)
-
-
-def test_pending_decisions_use_bounded_memory():
-    decisions, sizes = PendingDecisions(capacity=50), []
-    for context in np.random.default_rng(0).integers(2, size=(2, 1000, 30), dtype=np.int8):
-        for row in context:
-            decisions.add(row, 0, 0.5)
-        sizes.append(len(pickle.dumps(decisions)))
-    assert sizes[0] == sizes[1]
+        runtime.close_decision(context, 0, 3)
+    assert runtime.close_decision(context, 0, MATCH_OLDEST) == (2, 1)

@@ -9,7 +9,8 @@ import pytest
 
 import gorthaur_gym as gg
 from gorthaur_agents import MABWiserAgent, RiverAgent, SB3Agent, VowpalWabbitAgent, load, save
-from gorthaur_agents.adapters.pending_decisions import PendingDecisions
+from gorthaur_agents.adapters.payloads import PayloadRuntime
+from gorthaur_gym.compiled.runtime import MATCH_OLDEST
 from support import play_rounds
 
 parametrize_adapters = pytest.mark.parametrize(
@@ -73,11 +74,11 @@ def test_mabwiser_keeps_well_scaled_contexts():
 
 
 def test_pending_decisions_distinguish_real_contexts():
-    decisions = PendingDecisions()
+    runtime = PayloadRuntime(gg.Problem(2, 2, context_type="real"))
     for payload, context in enumerate(np.float32([[0.5, 0], [0.25, 0]])):
-        decisions.add(context, 0, payload)
-    assert decisions.pop_match(np.float32([0.75, 0]), 0) is None
-    assert decisions.pop_match(np.float32([0.25, -0.0]), 0).payload == 1
+        runtime.open_decision(context, 0, payload)
+    assert runtime.close_decision(np.float32([0.75, 0]), 0, MATCH_OLDEST) is None
+    assert runtime.close_decision(np.float32([0.25, -0.0]), 0, MATCH_OLDEST).payload == 1
 
 
 def test_delayed_feedback_matches_decision_after_rescaling():

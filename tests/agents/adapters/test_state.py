@@ -27,7 +27,9 @@ parametrize_adapters = pytest.mark.parametrize(
         (lambda: RiverAgent(bandit.ThompsonSampling()), {"policy"}),
         (partial(MABWiserAgent, "LinTS", scale=True), MABWISER_KEYS),
         (partial(MABWiserAgent, "ThompsonSampling"), MABWISER_KEYS),
-        pytest.param(VowpalWabbitAgent, {"model"}, marks=pytest.mark.vowpal_wabbit),
+        pytest.param(
+            VowpalWabbitAgent, {"model", "initial_arm_count"}, marks=pytest.mark.vowpal_wabbit
+        ),
     ],
 )
 CONTEXT = [1, 0, 1, 0, 0, 1]

@@ -8,10 +8,9 @@ from copy import deepcopy
 from typing import Any
 
 from numpy.random import Generator
-from numpy.typing import ArrayLike
 
 from gorthaur_agents.adapters.base import Adapter
-from gorthaur_agents.adapters.learner import Floats, Learner, State
+from gorthaur_agents.adapters.learner import Learner, State
 from gorthaur_agents.adapters.libraries import check_keyword_names
 from gorthaur_agents.adapters.sb3.algorithms import (
     find_base_algorithm,
@@ -24,7 +23,6 @@ from gorthaur_agents.adapters.sb3.defaults import SETTING_RANGES
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.locking import synchronized
 from gorthaur_gym.core.search_space import SearchSpace
-from gorthaur_gym.core.user_ids import UserId
 from gorthaur_gym.core.validation import check_count, check_number
 from gorthaur_gym.core.warm_start import WarmStartData
 
@@ -41,6 +39,7 @@ class SB3Agent(Adapter):
 
     DQN and QRDQN learn from any feedback, and the others only from their decisions. With
     `gamma` > 0 on a problem with episodes, the model maximizes the discounted episode return.
+    `scores` are the Q-values, the logits of ARS, or else the policy's action probabilities.
     A subclass's `train` and `_on_step` are called; its `learn`, `collect_rollouts` and `predict`
     are not.
 
@@ -75,6 +74,10 @@ class SB3Agent(Adapter):
 
     kind = "sb3"
     max_warm_start_pairs = 5_000
+    _fixed_arms_reason = (
+        "a Stable-Baselines3 network has one output for each arm; "
+        "reset it with spare arms, and mask them until they are needed"
+    )
 
     def __init__(self, algorithm: Any = "DQN", **settings: Any) -> None:
         algorithm_class = resolve_algorithm_class(algorithm)
@@ -108,24 +111,13 @@ class SB3Agent(Adapter):
         return {name: values for name, values in SETTING_RANGES.items() if name in defaults}
 
     @synchronized
-    def scores(self, context: ArrayLike, *, user_id: UserId | None = None) -> Floats:
-        """Return the Q-values, the logits of ARS, or else the policy's action probabilities."""
-        return self.learner.compute_scores(self._validate_context(context, user_id))
-
-    @synchronized
-    def end_episode(self, terminated: bool) -> None:
-        """Make the last transition terminal if `terminated`, and otherwise truncated."""
-        self.learner.end_episode(bool(terminated))
-
-    @synchronized
     def clear_episode_memory(self) -> None:
         """Reset an LSTM's state, as `end_episode` does, but without learning."""
         self.learner.clear_episode_memory()
 
-    @synchronized
-    def learn_warm_start(self, data: WarmStartData) -> None:
+    def _learn_warm_start(self, data: WarmStartData) -> None:
         with self.learner.enter_warm_start():
-            super().learn_warm_start(data)
+            super()._learn_warm_start(data)
 
     @property
     def _algorithm_class(self) -> Any:

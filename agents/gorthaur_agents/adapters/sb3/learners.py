@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from gorthaur_agents.adapters.learner import Arms, Choice, Context, Floats, Learner, State
-from gorthaur_agents.adapters.pending_decisions import PendingDecision
+from gorthaur_agents.adapters.payloads import PendingDecision
 from gorthaur_agents.adapters.sampling import compute_greedy_probabilities, select_best_arm
 from gorthaur_agents.adapters.sb3.models import isolate_global_state
 
@@ -85,8 +85,8 @@ class ModelLearner(Learner):
     def end_episode(self, terminated: bool) -> None:
         self.clear_episode_memory()
         if self.is_episodic:
-            self.episode_ends.append((self.pending_decisions.last_id, terminated))
-            if not self.pending_decisions.is_last_pending:
+            self.episode_ends.append((self.runtime.last_decision_id, terminated))
+            if not self.runtime.is_last_pending:
                 self._apply_episode_ends(None)
 
     def add_episode_step(self, step: Step, decision_id: int | None) -> None:
@@ -103,6 +103,9 @@ class ModelLearner(Learner):
             step, self.last_step = self.last_step, None
             if step is not None:
                 self.add_transition(step, step[0], is_end=True, terminated=terminated)
+
+    def compute_scores(self, context: Context) -> Floats:
+        return self.compute_outputs(context)
 
     def compute_outputs(self, context: Context) -> Floats:
         contexts = self.as_tensor(self.scale_context(context)[None])
@@ -144,9 +147,6 @@ class OffPolicyLearner(ModelLearner):
 
     def forward(self, contexts: torch.Tensor) -> torch.Tensor:
         return self.model.q_net(contexts)
-
-    def compute_scores(self, context: Context) -> Floats:
-        return self.compute_outputs(context)
 
     def compute_probabilities(self, context: Context, available_arms: Arms) -> Floats:
         return self._add_exploration(self.compute_outputs(context)[available_arms])

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gorthaur_agents.adapters.learner import Arms, Choice, Context, Floats
-from gorthaur_agents.adapters.pending_decisions import PendingDecision, pack_arms, unpack_mask
+from gorthaur_agents.adapters.payloads import PendingDecision, pack_arms, unpack_mask
 from gorthaur_agents.adapters.sampling import (
     compute_greedy_probabilities,
     sample_index,
@@ -26,6 +26,7 @@ class OnPolicyLearner(ModelLearner):
     rollout: list[tuple[Any, ...]] = field(default_factory=list)
 
     state_attributes = (*ModelLearner.state_attributes, "rollout")
+    is_on_policy = True
 
     def forward(self, contexts: torch.Tensor) -> torch.Tensor:
         return self.model.policy.get_distribution(contexts).distribution.logits

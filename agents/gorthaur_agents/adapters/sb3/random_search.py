@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gorthaur_agents.adapters.learner import Arms, Choice, Context, Floats
-from gorthaur_agents.adapters.pending_decisions import PendingDecision
+from gorthaur_agents.adapters.payloads import PendingDecision
 from gorthaur_agents.adapters.sampling import (
     compute_greedy_probabilities,
     sample_seed,
@@ -28,6 +28,7 @@ class RandomSearchLearner(ModelLearner):
     population: Any = None
 
     state_attributes = (*ModelLearner.state_attributes, "population")
+    is_on_policy = True
 
     @property
     def is_episodic(self) -> bool:
@@ -53,9 +54,6 @@ class RandomSearchLearner(ModelLearner):
     def forward(self, contexts: torch.Tensor) -> torch.Tensor:
         policy = self.model.policy
         return policy.action_net(policy.extract_features(contexts, policy.features_extractor))
-
-    def compute_scores(self, context: Context) -> Floats:
-        return self.compute_outputs(context)
 
     def compute_probabilities(self, context: Context, available_arms: Arms) -> Floats:
         return compute_greedy_probabilities(self._score_with_candidate(context)[available_arms])
