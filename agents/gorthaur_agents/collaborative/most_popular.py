@@ -1,20 +1,24 @@
 """MostPopular: the same ranking by mean reward for every user."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
 from gorthaur_agents.collaborative.warm_start import compute_item_totals
 from gorthaur_agents.core.agent import CompiledAgent
-from gorthaur_agents.core.picking import Picker, TieRule, write_greedy_probabilities
-from gorthaur_agents.core.shortlist import Shortlist, load_scores, pick_from_shortlist, resume_slate
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.greedy import make_greedy_kernels
+from gorthaur_agents.core.picking import Picker, TieRule
+from gorthaur_agents.core.shortlist import Shortlist
+from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Floats, Round
 from gorthaur_gym.core.agent import Problem
+from gorthaur_gym.core.fields import NumberRange, Probability
+from gorthaur_gym.core.search_space import Range, SearchSpace
 from gorthaur_gym.core.warm_start import WarmStartData
 
 
@@ -23,24 +27,26 @@ class MostPopularState(NamedTuple):
     shortlist: Shortlist
     reward_sums: Floats
     reward_counts: Floats
+    prior_sum: float
+    prior_count: float
+    alpha: float
 
     def get_parameters(self) -> Parameters:
-        totals = {"reward_sums": self.reward_sums, "reward_counts": self.reward_counts}
-        return {"rng": self.picker.rng, **totals}
+        return {
+            "rng": self.picker.rng,
+            "reward_sums": Bounded(self.reward_sums),
+            "reward_counts": Bounded(self.reward_counts),
+        }
 
 
 @kernel
 def score(state: MostPopularState, round_input: Round) -> None:
-    for arm in range(len(round_input.scores)):
-        round_input.scores[arm] = (state.reward_sums[arm] + 1) / (state.reward_counts[arm] + 2)
-
-
-@kernel
-def choose(state: MostPopularState, round_input: Round) -> int:
-    if not resume_slate(state.shortlist, round_input):
-        score(state, round_input)
-        load_scores(state.shortlist, round_input)
-    return pick_from_shortlist(state.picker, state.shortlist, round_input)
+    scores, sums, counts = round_input.scores, state.reward_sums, state.reward_counts
+    for arm in range(len(scores)):
+        scores[arm] = (sums[arm] + state.prior_sum) / (counts[arm] + state.prior_count)
+    if state.alpha > 0:
+        for arm in range(len(scores)):
+            scores[arm] += state.alpha / math.sqrt(counts[arm] + state.prior_count)
 
 
 @kernel
@@ -49,20 +55,20 @@ def learn(state: MostPopularState, round_input: Round, action: int, reward: floa
     state.reward_counts[action] += 1
 
 
-@kernel
-def write_probabilities(state: MostPopularState, round_input: Round) -> None:
-    score(state, round_input)
-    write_greedy_probabilities(state.picker, round_input)
+choose, write_probabilities = make_greedy_kernels(score)
 
 
 @dataclass(eq=False)
 class MostPopular(CompiledAgent):
-    """Plays the highest (s + 1) / (n + 2), for an item's n known rewards with sum s.
+    """Plays the highest (s + c·m) / (n + c), for an item's n known rewards with sum s.
 
     The rewards are those of the warm-start data and of the rounds so far.
 
     Args:
         ties: "random", or "first" for the lowest arm index.
+        prior_mean: m, the score of an item without rewards.
+        prior_count: c, the weight of `prior_mean` as a count of rewards.
+        alpha: Each item gets the exploration bonus alpha / √(n + c).
 
     >>> import gorthaur_gym as gg
     >>> agent = MostPopular()
@@ -72,16 +78,32 @@ class MostPopular(CompiledAgent):
     """
 
     ties: TieRule = "random"
+    _: KW_ONLY
+    prior_mean: Probability = 0.5
+    prior_count: Annotated[float, NumberRange(1e-6, 1e12)] = 2.0
+    alpha: Annotated[float, NumberRange(0, 100)] = 0.0
 
     kind = "most-popular"
+    search_space: ClassVar[SearchSpace] = {
+        "prior_mean": Range(0.005, 1.0, log=True),
+        "prior_count": Range(0.5, 200.0, log=True),
+        "alpha": (0.0, 0.03, 0.1, 0.3, 1.0),
+    }
     rules = Rules(choose, learn, score, write_probabilities)
     supports_spare_arms = True
     supports_real_contexts = True
     plays_best_score = True
 
     def new_state(self, problem: Problem, rng: Generator) -> MostPopularState:
-        k, picker = problem.n_arms, Picker.new(rng, self.ties)
-        return MostPopularState(picker, Shortlist.create(k), np.zeros(k), np.zeros(k))
+        return MostPopularState(
+            Picker.new(rng, self.ties),
+            Shortlist.create(problem.n_arms),
+            reward_sums=np.zeros(problem.n_arms),
+            reward_counts=np.zeros(problem.n_arms),
+            prior_sum=float(self.prior_mean * self.prior_count),
+            prior_count=float(self.prior_count),
+            alpha=float(self.alpha),
+        )
 
     def learn_warm_start(self, data: WarmStartData) -> None:
         reward_sums, reward_counts = compute_item_totals(data)
