@@ -5,7 +5,7 @@ mᵢ + wᵢᵀz + a residual, and each observed reward adds noise. The residual 
 independent, and each has variance `noise_variance`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +15,13 @@ from gorthaur_agents.collaborative.cholesky import (
     factorize_cholesky,
     solve_cholesky,
 )
-from gorthaur_agents.collaborative.histories import Histories, find_history
 from gorthaur_agents.collaborative.warm_start import (
     compute_item_totals,
     fit_context_weights,
     fit_factors,
 )
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state import Bounded, Parameters
+from gorthaur_agents.core.user_rows import UserRows, find_row
 from gorthaur_agents.linear.dense import compute_dot_product
 from gorthaur_gym.compiled._numba import simd
 from gorthaur_gym.compiled._numba.simd import VECTOR_WIDTH, allocate_padded
@@ -33,6 +33,7 @@ from gorthaur_gym.core.warm_start import WarmStartData
 _INITIAL_LOADING_NORM = 0.05  # zero loadings have a zero gradient
 # The weights of the priors, as counts of observations.
 _MEAN_PRIOR_COUNT, _LOADING_PRIOR_COUNT, _CONTEXT_PRIOR_COUNT = 1.0, 15.0, 100.0
+_CONTEXT_OFFSET_PRIOR_COUNT = 5.0
 
 
 class FactorModel(NamedTuple):
@@ -46,7 +47,7 @@ class FactorModel(NamedTuple):
     # Scratch buffers. `condition_on_history` writes the first two.
     user_factors: Floats  # the posterior mean of z
     precision_factor: Floats  # the Cholesky factor of the posterior precision of z
-    conditioned_keys: NDArray[np.uint64]  # their user key, or 0 once outdated, and context key
+    conditioned_keys: NDArray[np.uint64]  # their history's key, or 0 once outdated, and context key
     gain: Floats  # the posterior covariance of z, times the rewarded item's loadings
 
     @classmethod
@@ -72,11 +73,14 @@ class FactorModel(NamedTuple):
         )
 
     def get_parameters(self) -> Parameters:
-        names = self._fields[: self._fields.index("noise_variance")]
         rank = len(self.precision_factor)
-        return {name: getattr(self, name) for name in names} | {
+        return {
+            "item_means": self.item_means,
             "loadings": self.loadings[:, :rank],
+            "item_counts": Bounded(self.item_counts),
             "context_weights": self.context_weights[:, :rank],
+            "feature_counts": Bounded(self.feature_counts),
+            "feature_scales": self.feature_scales,
         }
 
     def fit(self, data: WarmStartData) -> None:
@@ -111,35 +115,42 @@ def _compute_entry_precision(model: FactorModel, reward_count: float) -> float:
 
 
 @kernel
-def _predict_from_factors(model: FactorModel, item: int) -> float:
-    loadings, factors, total = model.loadings[item], model.user_factors, simd.broadcast(0.0)
+def _predict_from_factors(model: FactorModel, factors: Floats, item: int) -> float:
+    loadings, total = model.loadings[item], simd.broadcast(0.0)
     for start in range(0, len(factors), VECTOR_WIDTH):
         total = simd.multiply_add(total, simd.load(loadings, start), simd.load(factors, start))
     return model.item_means[item] + simd.sum_lanes(total)
 
 
 @kernel
-def condition_on_history(model: FactorModel, histories: Histories, round_input: Round) -> None:
-    """Write the posterior of the user's factors: P = I + Σpwwᵀ and z = P⁻¹(Bᵀx + Σp(r − m)w)."""
-    keys, factors, precision = model.conditioned_keys, model.user_factors, model.precision_factor
-    if keys[0] == round_input.user_key and keys[1] == round_input.key:
-        return
-    keys[0], keys[1] = round_input.user_key, round_input.key
+def _write_prior_factors(model: FactorModel, round_input: Round, factors: Floats) -> None:
+    """Write Bᵀx to `factors`."""
     for start in range(0, len(factors), VECTOR_WIDTH):
         simd.store(factors, start, simd.broadcast(0.0))
-        for i in range(len(precision)):
-            simd.store(precision[i], start, simd.broadcast(0.0))
-    for i in range(len(precision)):
-        precision[i, i] = 1.0
     for index in range(len(round_input.features)):
         weights = model.context_weights[round_input.features[index]]
         add_scaled_vector(factors, _scale_feature(model, round_input, index), weights, 0)
-    slot, length = find_history(histories, round_input.user_key)
-    for entry in range(length):
-        item = histories.items[slot, entry]
-        weight = _compute_entry_precision(model, histories.reward_counts[slot, entry])
-        deviation = histories.mean_rewards[slot, entry] - model.item_means[item]
-        loadings = model.loadings[item]
+
+
+@kernel
+def condition_on_history(
+    model: FactorModel, histories: UserRows, round_input: Round, history_key: Any
+) -> None:
+    """Write the posterior of the user's factors: P = I + Σpwwᵀ and z = P⁻¹(Bᵀx + Σp(r − m)w)."""
+    keys, factors, precision = model.conditioned_keys, model.user_factors, model.precision_factor
+    if keys[0] == history_key and keys[1] == round_input.key:
+        return
+    keys[0], keys[1] = history_key, round_input.key
+    for i in range(len(precision)):
+        for start in range(0, len(factors), VECTOR_WIDTH):
+            simd.store(precision[i], start, simd.broadcast(0.0))
+    for i in range(len(precision)):
+        precision[i, i] = 1.0
+    _write_prior_factors(model, round_input, factors)
+    for index in range(*find_row(histories, history_key)):
+        entry = histories.entries[index]
+        weight, loadings = _compute_entry_precision(model, entry.count), model.loadings[entry.arm]
+        deviation = entry.mean_reward - model.item_means[entry.arm]
         add_scaled_vector(factors, weight * deviation, loadings, 0)
         for i in range(len(precision)):
             add_scaled_vector(precision[i], weight * loadings[i], loadings, i)
@@ -148,27 +159,45 @@ def condition_on_history(model: FactorModel, histories: Histories, round_input: 
 
 
 @kernel
-def write_expected_rewards(model: FactorModel, histories: Histories, round_input: Round) -> None:
-    """Write the user's posterior mean of each item to `round_input.scores`."""
-    condition_on_history(model, histories, round_input)
-    scores = round_input.scores
+def write_expected_rewards(
+    model: FactorModel, histories: UserRows, round_input: Round, history_key: Any
+) -> None:
+    """Write each item's posterior mean, given the history of `history_key`, to the scores."""
+    condition_on_history(model, histories, round_input, history_key)
+    scores, factors = round_input.scores, model.user_factors
     for item in range(len(scores)):
-        scores[item] = _predict_from_factors(model, item)
-    slot, length = find_history(histories, round_input.user_key)
-    for entry in range(length):  # the posterior mean of the residual is zero for other items
-        item, count = histories.items[slot, entry], histories.reward_counts[slot, entry]
-        scores[item] += (histories.mean_rewards[slot, entry] - scores[item]) * count / (count + 1.0)
+        scores[item] = _predict_from_factors(model, factors, item)
+    if history_key != round_input.key:
+        _add_context_offsets(model, histories, round_input)
+    for index in range(*find_row(histories, history_key)):  # other items' residuals have mean 0
+        entry = histories.entries[index]
+        scores[entry.arm] += (
+            (entry.mean_reward - scores[entry.arm]) * entry.count / (entry.count + 1.0)
+        )
+
+
+@kernel
+def _add_context_offsets(model: FactorModel, histories: UserRows, round_input: Round) -> None:
+    """Add the evidence of the repeats in the context's history, which the model has not learned."""
+    start, stop = find_row(histories, round_input.key)
+    if stop > start:
+        _write_prior_factors(model, round_input, model.gain)
+    for index in range(start, stop):
+        entry = histories.entries[index]
+        weight = (entry.count - 1) / (entry.count - 1 + _CONTEXT_OFFSET_PRIOR_COUNT)
+        offset = entry.mean_reward - _predict_from_factors(model, model.gain, entry.arm)
+        round_input.scores[entry.arm] += weight * offset
 
 
 @kernel
 def update_model(
-    model: FactorModel, histories: Histories, round_input: Round, item: int, reward: float
+    model: FactorModel, histories: UserRows, round_input: Round, item: int, reward: float
 ) -> None:
     """Take a gradient step on the predictive log-likelihood of a user's first reward for `item`.
 
     Each parameter's step size is the inverse of its observation count, including its prior's.
     """
-    condition_on_history(model, histories, round_input)
+    condition_on_history(model, histories, round_input, round_input.user_key)
     factors, gain, loadings = model.user_factors, model.gain, model.loadings[item]
     for i in range(len(gain)):
         gain[i] = loadings[i]
@@ -182,7 +211,7 @@ def update_model(
         + step * compute_dot_product(factors, factors)
         + squared_gain * _compute_context_variance(model, round_input)
     )
-    mean_gradient = (reward - _predict_from_factors(model, item)) / variance
+    mean_gradient = (reward - _predict_from_factors(model, factors, item)) / variance
     variance_gradient = mean_gradient**2 - 1 / variance  # twice the derivative
 
     _update_history_items(model, histories, round_input, mean_gradient, variance_gradient)
@@ -212,18 +241,17 @@ def _compute_context_variance(model: FactorModel, round_input: Round) -> float:
 @kernel
 def _update_history_items(
     model: FactorModel,
-    histories: Histories,
+    histories: UserRows,
     round_input: Round,
     mean_gradient: float,
     variance_gradient: float,
 ) -> None:
     """Update the user's earlier items, which affect the prediction through the posterior of z."""
-    slot, length = find_history(histories, round_input.user_key)
-    for entry in range(length):
-        item = histories.items[slot, entry]
+    for index in range(*find_row(histories, round_input.user_key)):
+        entry = histories.entries[index]
+        item, weight = entry.arm, _compute_entry_precision(model, entry.count)
         loadings, step = model.loadings[item], _compute_loading_step(model, item)
-        weight = _compute_entry_precision(model, histories.reward_counts[slot, entry])
-        residual = histories.mean_rewards[slot, entry] - _predict_from_factors(model, item)
+        residual = entry.mean_reward - _predict_from_factors(model, model.user_factors, item)
         # The derivative of the prediction with respect to this entry's mean reward.
         influence = weight * compute_dot_product(loadings, model.gain)
         gain_coefficient = mean_gradient * weight * residual - variance_gradient * influence

@@ -1,85 +1,57 @@
-"""The most recently rewarded items of each user, in bounded memory."""
+"""The most recently rewarded items of each user."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gorthaur_agents.core.context_index import (
-    ContextIndex,
-    ContextTable,
-    allocate_table,
-    find_slot,
-    get_or_insert_slot,
+from gorthaur_agents.core.user_rows import (
+    UserRows,
+    find_row,
+    get_or_insert_user,
+    get_row,
+    insert_entry,
+    remove_entry,
 )
-from gorthaur_agents.core.state import Parameters
 from gorthaur_gym.compiled.jit import kernel
-from gorthaur_gym.compiled.round import Ints
 
-ENTRY_BYTES = 12
-
-
-class Histories(NamedTuple):
-    """Row `slot` has one entry for each of a user's distinct items, least recent first."""
-
-    users: ContextIndex
-    lengths: Ints
-    items: NDArray[np.int32]
-    reward_counts: NDArray[np.float32]
-    mean_rewards: NDArray[np.float32]
-
-    @classmethod
-    def create(cls, max_users: int, max_length: int) -> Histories:
-        users = ContextIndex.create(max_users)
-        shape = len(users.keys), max_length
-        columns: Any = (
-            allocate_table(shape, dtype) for dtype in (np.int32, np.float32, np.float32)
-        )
-        return cls(users, np.zeros(shape[0], np.int64), *columns)
-
-    def get_parameters(self) -> Parameters:
-        columns = self._asdict()
-        return {"users": ContextTable(columns.pop("users"), columns)}
+# A user's row has one entry for each distinct item, least recently rewarded first.
+ENTRY_DTYPE = np.dtype([("arm", np.int32), ("count", np.float32), ("mean_reward", np.float32)])
 
 
 @kernel
-def find_history(histories: Histories, user_key: Any) -> tuple[int, int]:
-    """Return the slot and the length of a user's history. An unknown user's length is 0."""
-    slot = find_slot(histories.users, user_key)
-    return slot, histories.lengths[slot] if slot >= 0 else 0
+def has_history(histories: UserRows, user_key: Any) -> bool:
+    start, stop = find_row(histories, user_key)
+    return stop > start
 
 
 @kernel
-def find_entry(histories: Histories, slot: int, length: int, item: int) -> int:
-    """Return the index of `item` in a history, or -1."""
-    for entry in range(length):
-        if histories.items[slot, entry] == item:
-            return entry
+def find_entry(histories: UserRows, row: tuple[int, int], item: int) -> int:
+    """Return the index of the entry for `item` in a row, or -1."""
+    for index in range(*row):
+        if histories.entries[index].arm == item:
+            return index
     return -1
 
 
 @kernel
-def count_repeats(histories: Histories, user_key: Any) -> float:
+def count_repeats(histories: UserRows, user_key: Any) -> float:
     """Return the number of rewards in a user's history that were not the first for their item."""
-    slot, length = find_history(histories, user_key)
     repeat_count = 0.0
-    for entry in range(length):
-        repeat_count += histories.reward_counts[slot, entry] - 1
-    return repeat_count
+    for index in range(*find_row(histories, user_key)):
+        repeat_count += histories.entries[index].count - 1
+    return max(repeat_count, 0.0)
 
 
 @kernel
-def record_reward(histories: Histories, user_key: Any, item: int, reward: float) -> None:
+def record_reward(histories: UserRows, user_key: Any, item: int, reward: float) -> None:
     """Make `item` the last entry of the user's history. A full history evicts its first entry."""
-    slot, is_new = get_or_insert_slot(histories.users, user_key)
-    length = 0 if is_new else histories.lengths[slot]
-    items, counts = histories.items[slot], histories.reward_counts[slot]
-    means, entry = histories.mean_rewards[slot], find_entry(histories, slot, length, item)
-    count, mean = (counts[entry] + 1.0, float(means[entry])) if entry >= 0 else (1.0, 0.0)
-    if entry >= 0 or length == len(items):
-        length -= 1
-        for index in range(max(entry, 0), length):
-            items[index] = items[index + 1]
-            counts[index], means[index] = counts[index + 1], means[index + 1]
-    items[length], counts[length], means[length] = item, count, mean + (reward - mean) / count
-    histories.lengths[slot] = length + 1
+    slot, _ = get_or_insert_user(histories, user_key)
+    start, stop = get_row(histories, slot)
+    index, count, mean = find_entry(histories, (start, stop), item), 1.0, 0.0
+    if index >= 0:
+        count, mean = histories.entries[index].count + 1.0, histories.entries[index].mean_reward
+    if index >= 0 or stop - start == histories.max_length:
+        remove_entry(histories, slot, max(index, start))
+        stop -= 1
+    entry = histories.entries[insert_entry(histories, slot, stop, item)]
+    entry.count, entry.mean_reward = count, mean + (reward - mean) / count

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -13,17 +13,19 @@ from gorthaur_agents.collaborative.factor_model import (
     write_expected_rewards,
 )
 from gorthaur_agents.collaborative.histories import (
-    ENTRY_BYTES,
-    Histories,
+    ENTRY_DTYPE,
     count_repeats,
     find_entry,
-    find_history,
+    has_history,
     record_reward,
 )
 from gorthaur_agents.core.agent import CompiledAgent
-from gorthaur_agents.core.picking import Picker, write_greedy_probabilities
-from gorthaur_agents.core.shortlist import Shortlist, load_scores, pick_from_shortlist, resume_slate
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.context_index import DEFAULT_MAX_KEYS
+from gorthaur_agents.core.greedy import make_greedy_kernels
+from gorthaur_agents.core.picking import Picker
+from gorthaur_agents.core.shortlist import Shortlist
+from gorthaur_agents.core.state import Bounded, Parameters
+from gorthaur_agents.core.user_rows import UserRows, UserTable, find_row
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Floats, Round
@@ -36,7 +38,7 @@ from gorthaur_gym.core.warm_start import WarmStartData
 
 class InteractiveCFState(NamedTuple):
     model: FactorModel
-    histories: Histories
+    histories: UserRows
     picker: Picker
     shortlist: Shortlist
     reward_counts: Floats  # by item; unlike the model's counts, these include repeats
@@ -45,45 +47,48 @@ class InteractiveCFState(NamedTuple):
     def get_parameters(self) -> Parameters:
         return {
             "model": self.model,
-            "histories": self.histories,
+            "histories": {"users": UserTable(self.histories, {})},
             "rng": self.picker.rng,
-            "reward_counts": self.reward_counts,
+            "reward_counts": Bounded(self.reward_counts),
         }
 
 
 @kernel
+def _select_history(histories: UserRows, round_input: Round) -> Any:
+    """Return the user's key, or the context's for a new user, as in a round without an id."""
+    is_known = has_history(histories, round_input.user_key)
+    return round_input.user_key if is_known else round_input.key
+
+
+@kernel
 def score(state: InteractiveCFState, round_input: Round) -> None:
-    write_expected_rewards(state.model, state.histories, round_input)
+    history_key = _select_history(state.histories, round_input)
+    write_expected_rewards(state.model, state.histories, round_input, history_key)
     # The logarithm prevents convergence to a suboptimal item for a user who receives repeats.
-    repeat_count = count_repeats(state.histories, round_input.user_key)
+    repeat_count = count_repeats(state.histories, history_key)
     coefficient = state.alpha * math.sqrt(1 + 4 * math.log1p(repeat_count))
     for arm in range(len(round_input.scores)):
         round_input.scores[arm] += coefficient / math.sqrt(state.reward_counts[arm] + 1)
 
 
 @kernel
-def choose(state: InteractiveCFState, round_input: Round) -> int:
-    if not resume_slate(state.shortlist, round_input):
-        score(state, round_input)
-        load_scores(state.shortlist, round_input)
-    return pick_from_shortlist(state.picker, state.shortlist, round_input)
-
-
-@kernel
 def learn(state: InteractiveCFState, round_input: Round, action: int, reward: float) -> None:
-    slot, length = find_history(state.histories, round_input.user_key)
-    # Repeats are correlated through the user's residual, so only the history records them.
-    if find_entry(state.histories, slot, length, action) < 0:
-        update_model(state.model, state.histories, round_input, action, reward)
-    record_reward(state.histories, round_input.user_key, action, reward)
+    histories, user_key = state.histories, round_input.user_key
+    is_first = find_entry(histories, find_row(histories, user_key), action) < 0
+    # Repeats are correlated through the history's residual, so only the history records them.
+    if (
+        find_entry(histories, find_row(histories, _select_history(histories, round_input)), action)
+        < 0
+    ):
+        update_model(state.model, histories, round_input, action, reward)
+    if is_first and user_key != round_input.key and has_history(histories, round_input.key):
+        record_reward(histories, round_input.key, action, reward)  # it serves new users
+    record_reward(histories, user_key, action, reward)
     state.reward_counts[action] += 1
     state.model.conditioned_keys[0] = 0
 
 
-@kernel
-def write_probabilities(state: InteractiveCFState, round_input: Round) -> None:
-    score(state, round_input)
-    write_greedy_probabilities(state.picker, round_input)
+choose, write_probabilities = make_greedy_kernels(score)
 
 
 @dataclass(eq=False)
@@ -91,7 +96,7 @@ class InteractiveCF(CompiledAgent):
     """Plays the highest posterior mean of a low-rank Gaussian model of a user's rewards.
 
     The model is fitted to any warm-start data, and updated online. A user is identified by
-    `user_id`, or else by the context.
+    `user_id`, or else by the context. A new `user_id` starts from any history of its context.
 
     Args:
         rank: The number of latent factors.
@@ -102,6 +107,7 @@ class InteractiveCF(CompiledAgent):
         history_length: The number of distinct items stored for each user; the least recently
             rewarded one is evicted.
         max_users: The number of histories stored; the least recently used one is evicted.
+            Memory is taken only as users arrive.
 
     >>> import gorthaur_gym as gg
     >>> rewards = np.repeat([[1.0, 1, 0, 0], [0, 0, 1, 1]], 50, axis=0)
@@ -119,7 +125,7 @@ class InteractiveCF(CompiledAgent):
     noise_variance: Annotated[float, NumberRange(0.01, 100)] = 0.07
     alpha: Annotated[float, NumberRange(0, 100)] = 0.2
     history_length: Annotated[int, IntegerRange(1, 10**6)] = 128
-    max_users: Annotated[int, IntegerRange(1, 10**9)] = 16_384
+    max_users: Annotated[int, IntegerRange(1, 10**9)] = DEFAULT_MAX_KEYS
 
     kind = "interactive-cf"
     search_space: ClassVar[SearchSpace] = {
@@ -133,17 +139,14 @@ class InteractiveCF(CompiledAgent):
     plays_best_score = True
 
     def new_state(self, problem: Problem, rng: Generator) -> InteractiveCFState:
-        rank, max_users = int(self.rank), int(self.max_users)
-        history_length = min(int(self.history_length), problem.n_arms)
+        rank, arm_count = int(self.rank), problem.n_arms
         check_size(
-            f"{self.name} with {problem.n_features:,} features, {problem.n_arms:,} arms, "
-            f"rank={rank} and max_users={max_users:,}",
-            8 * (rank + 3) * (problem.n_arms + problem.n_features)
-            + ENTRY_BYTES * (history_length + 3) * max_users,
+            f"{self.name} with {problem.n_features:,} features, {arm_count:,} arms and rank={rank}",
+            8 * (rank + 3) * (arm_count + problem.n_features),
         )
         return InteractiveCFState(
             FactorModel.create(problem, rank, float(self.noise_variance)),
-            Histories.create(max_users, history_length),
+            UserRows.create(int(self.max_users), ENTRY_DTYPE, arm_count, int(self.history_length)),
             Picker.new(rng),
             Shortlist.create(problem.n_arms),
             reward_counts=np.zeros(problem.n_arms),

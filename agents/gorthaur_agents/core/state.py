@@ -31,7 +31,10 @@ class Bounded:
 
     array: NDArray[Any]
     low: float = 0
-    high: float = _MAX_INTEGER
+    high: float | NDArray[Any] = _MAX_INTEGER
+
+    def __getitem__(self, key: Any) -> Bounded:
+        return Bounded(self.array[key], self.low, self.high)
 
 
 @runtime_checkable
@@ -134,6 +137,12 @@ def check_range(name: str, values: Any, low: Any, high: Any) -> None:
     if not is_valid.all():
         value, low, high = (array.flat[is_valid.argmin()] for array in (values, low, high))
         raise ValueError(f"{name} contains {value}, expected a value from {low} to {high}")
+
+
+def get_record_fields(records: Any, **limits: tuple[float, float]) -> Parameters:
+    """Return the parameters of a structured array: a view of each field, with any `limits`."""
+    fields = {name: records[name] for name in records.dtype.names}
+    return fields | {name: Bounded(fields[name], *limits[name]) for name in limits}
 
 
 def restore_constants(node: Any, stored: Any) -> Any:

@@ -8,10 +8,12 @@ import numpy as np
 from numpy.random import Generator
 
 from gorthaur_agents.core.agent import CompiledAgent
-from gorthaur_agents.core.context_index import clear_index, find_slot
-from gorthaur_agents.core.picking import Picker, write_greedy_probabilities
-from gorthaur_agents.core.shortlist import Shortlist, load_scores, pick_from_shortlist, resume_slate
-from gorthaur_agents.core.state import Parameters, import_parameters
+from gorthaur_agents.core.context_index import DEFAULT_MAX_KEYS, find_slot
+from gorthaur_agents.core.greedy import make_greedy_kernels
+from gorthaur_agents.core.picking import Picker
+from gorthaur_agents.core.shortlist import Shortlist
+from gorthaur_agents.core.state import Bounded, Parameters
+from gorthaur_agents.core.user_rows import get_row
 from gorthaur_agents.personal.cold_start import (
     ColdStart,
     compute_alpha,
@@ -22,6 +24,8 @@ from gorthaur_agents.personal.histories import (
     Histories,
     compute_concentration,
     get_counts,
+    get_entry_counts,
+    prepare_history,
     record_arrival,
     record_reward,
 )
@@ -75,26 +79,24 @@ class PersonalState(NamedTuple):
     cold_start: ColdStart
 
     def get_parameters(self) -> Parameters:
-        parameters = {
+        return {
             "population": self.population,
             "histories": self.histories,
             "neighbours": self.neighbours,
             "rng": self.picker.rng,
             "cusum_statistic": self.cusum_statistic,
+            "warm_start_pair_count": Bounded(
+                self.warm_start_pair_count, 0, self.histories.round_count
+            ),
         }
-        if self.warm_start_pair_count[0]:  # optional, because older saved agents lack it
-            parameters["warm_start_pair_count"] = self.warm_start_pair_count
-        return parameters
-
-    def set_parameters(self, stored: Parameters) -> None:
-        self.warm_start_pair_count[:] = stored.get("warm_start_pair_count", 0)
-        import_parameters(self.get_parameters(), stored)
 
 
 @vector_kernel
 def score(state: PersonalState, round_input: Round) -> None:
     population, histories, scores = state.population, state.histories, round_input.scores
-    slot = find_slot(histories.users, round_input.user_key)
+    slot, context_slot = _find_slots(histories, round_input)
+    if slot < 0:  # a new user is served like a round without an id
+        slot, context_slot = context_slot, -1
     kappa, arrivals = compute_concentration(histories, slot), _estimate_arrivals(state, slot)
     predict_logits(population, round_input)
     aggregate_neighbours(state.neighbours, histories, round_input, kappa, (0, len(scores)))
@@ -103,22 +105,43 @@ def score(state: PersonalState, round_input: Round) -> None:
         compute_intensity(state.cold_start, population),
         population.feature_weight[0],
     )
-    alpha = compute_alpha(state.cold_start, intensity, state.alpha, histories.users.access_count[0])
+    alpha = compute_alpha(state.cold_start, intensity, state.alpha, histories.round_count[0])
     # The loops are separate so that each is vectorized.
     for arm in range(len(scores)):
         scores[arm], variances[arm] = predict_probability(population, arm, alpha, feature_weight)
     for arm in range(len(scores)):
         scores[arm] = adjust_probability(state.neighbours, arm, scores[arm])
     for arm in range(len(scores)):
-        prior = scores[arm]
-        pull_count, reward_sum = get_counts(histories, slot, arm, kappa)
-        scores[arm] = (kappa * prior + reward_sum) / (kappa + pull_count)
-        variances[arm] = (variances[arm] * kappa / (kappa + pull_count)) ** 2 * prior * (1 - prior)
-        user_variances[arm] = 1 / (kappa + pull_count + 1)
+        variances[arm] = variances[arm] ** 2 * scores[arm] * (1 - scores[arm])
+        user_variances[arm] = 1 / (kappa + 1)
+    if context_slot >= 0:
+        _apply_history(state, context_slot, compute_concentration(histories, context_slot), scores)
+    _apply_history(state, slot, kappa, scores)
     for arm in range(len(scores)):
         scores[arm] = _compute_arm_index(scores[arm], user_variances[arm], variances[arm], arrivals)
     if intensity > 0:
         mix_population_scores(population, intensity, alpha, scores)
+
+
+@kernel
+def _find_slots(histories: Histories, round_input: Round) -> tuple[int, int]:
+    """Return the slots of the user and, in a round with a user id, of the context; -1 for none."""
+    users, has_id = histories.rows.users, round_input.user_key != round_input.key
+    context_slot = find_slot(users, round_input.key) if has_id else -1
+    return find_slot(users, round_input.user_key), context_slot
+
+
+@kernel
+def _apply_history(state: PersonalState, slot: int, kappa: float, means: Floats) -> None:
+    """Replace the prior means and variances of the history's arms with their posteriors."""
+    histories = state.histories
+    for index in range(*get_row(histories.rows, slot)):
+        arm = histories.rows.entries[index].arm
+        pull_count, reward_sum = get_entry_counts(histories, slot, index, kappa)
+        inverse_count = 1 / (kappa + pull_count)
+        means[arm] = (kappa * means[arm] + reward_sum) * inverse_count
+        state.population_variances[arm] *= (kappa * inverse_count) ** 2
+        state.user_variances[arm] = 1 / (kappa + pull_count + 1)
 
 
 @vector_kernel
@@ -149,7 +172,7 @@ def _compute_arm_index(
 def _estimate_arrivals(state: PersonalState, slot: int) -> float:
     """Return the discounted count of the user's remaining arrivals."""
     histories = state.histories
-    past_rounds = histories.users.access_count[0] - state.warm_start_pair_count[0]
+    past_rounds = histories.round_count[0] - state.warm_start_pair_count[0]
     future_rounds = max(state.horizon - past_rounds, _MIN_FUTURE_FRACTION * past_rounds)
     if past_rounds > state.horizon:
         future_rounds = min(future_rounds, _MAX_FUTURE_ROUNDS)
@@ -157,30 +180,21 @@ def _estimate_arrivals(state: PersonalState, slot: int) -> float:
     return _ARRIVAL_DISCOUNT * rate * future_rounds * state.uses_lookahead
 
 
-@kernel
-def choose(state: PersonalState, round_input: Round) -> int:
-    if not resume_slate(state.shortlist, round_input):
-        score(state, round_input)
-        load_scores(state.shortlist, round_input)
-    return pick_from_shortlist(state.picker, state.shortlist, round_input)
-
-
-@kernel
-def write_probabilities(state: PersonalState, round_input: Round) -> None:
-    score(state, round_input)
-    write_greedy_probabilities(state.picker, round_input)
+choose, write_probabilities = make_greedy_kernels(score)
 
 
 @kernel
 def learn(state: PersonalState, round_input: Round, action: int, reward: float) -> None:
     population, histories, neighbours = state.population, state.histories, state.neighbours
-    slot = find_slot(histories.users, round_input.user_key)
+    slot, context_slot = _find_slots(histories, round_input)
     kappa = compute_concentration(histories, slot)
     predict_arm_logit(population, round_input, action)
     aggregate_neighbours(neighbours, histories, round_input, kappa, (action, action + 1))
     probability, _ = predict_probability(population, action, 0.0, population.feature_weight[0])
     prior = adjust_probability(neighbours, action, probability)
     pull_count, reward_sum = get_counts(histories, slot, action, kappa)
+    if context_slot >= 0:
+        prior = _update_context_history(histories, round_input, action, prior, reward, pull_count)
 
     # The population model learns only the part of the reward that the history did not predict.
     weight = kappa * (kappa + 1) / ((pull_count + kappa) * (pull_count + kappa + 1))
@@ -190,12 +204,31 @@ def learn(state: PersonalState, round_input: Round, action: int, reward: float) 
             neighbours, histories, round_input, action, kappa, probability, adjusted_reward, weight
         )
         update_population(population, round_input, action, adjusted_reward, weight)
-    slot, is_new = record_arrival(histories, round_input.user_key)
+    slot, is_new = prepare_history(histories, round_input.user_key)
+    record_arrival(histories, slot, is_new)
     if is_new:
         index_context(neighbours, round_input)
     record_reward(histories, slot, action, prior, reward)
     if state.detects_changes:
         _update_cusum(state, (kappa * prior + reward_sum) / (kappa + pull_count), reward)
+
+
+@kernel
+def _update_context_history(
+    histories: Histories,
+    round_input: Round,
+    arm: int,
+    prior: float,
+    reward: float,
+    user_pull_count: float,
+) -> float:
+    """Return the prior that the context's history gives its users, and count a first pull in it."""
+    slot, _ = prepare_history(histories, round_input.key)
+    kappa = compute_concentration(histories, slot)
+    pull_count, reward_sum = get_counts(histories, slot, arm, kappa)
+    if user_pull_count == 0:  # repeats would let one user dominate it
+        record_reward(histories, slot, arm, prior, reward)
+    return (kappa * prior + reward_sum) / (kappa + pull_count)
 
 
 @kernel
@@ -215,7 +248,8 @@ def _update_cusum(state: PersonalState, prediction: float, reward: float) -> Non
 class Personal(CompiledAgent):
     """Learns each user's rewards, with a population model as the prior for new users.
 
-    A user is identified by `user_id`, or else by the context.
+    A user is identified by `user_id`, or else by the context. A context's history, from rounds
+    without an id, is the prior of the users who arrive with that context.
 
     Args:
         alpha: The weight of the population model's standard deviation. "auto" is 0.9, with the
@@ -223,12 +257,11 @@ class Personal(CompiledAgent):
         trust: The weight of a user's first round against the prior, from 0 (no histories) to
             0.999. "auto" learns it for each user.
         features: Whether the population model uses the features.
-        neighbours: Whether to use the histories of binary contexts that differ in one
-            feature, in rounds without a `user_id`.
+        neighbours: Whether to use the histories of binary contexts that differ in one feature.
         look_ahead: Whether to explore more for a user who is expected to return often.
         forgetting: Whether to discount old rounds after a detected drop in rewards.
         max_contexts: How many histories to keep; the least recently used is evicted. Default:
-            65,536, or as many as fit in 64 MiB.
+            1,048,576. Memory is taken only as users arrive.
 
     >>> import gorthaur_gym as gg
     >>> personal, linear = (gg.run("sim/RSASM-v0", agent) for agent in (Personal(), "linucb"))
@@ -263,7 +296,7 @@ class Personal(CompiledAgent):
         uses_neighbours = bool(self.neighbours) and problem.context_type == "binary"
         return PersonalState(
             Population.create(problem, bool(self.features)),
-            Histories.create(problem.n_arms, self.max_contexts, trust),
+            Histories.create(problem.n_arms, int(self.max_contexts or DEFAULT_MAX_KEYS), trust),
             Neighbours.create(problem.n_features, problem.n_arms, uses_neighbours),
             Picker.new(rng),
             Shortlist.create(problem.n_arms),
@@ -282,8 +315,6 @@ class Personal(CompiledAgent):
         """Learn the rewards, without counting the pairs as arrivals or testing them for changes."""
         with self.override_constants(detects_changes=False):
             super().learn_warm_start(data)
-        histories = self.state.histories
-        self.state.warm_start_pair_count[:] = histories.users.access_count
-        histories.arrival_counts[:] = histories.return_rate[:] = 0
-        if data.user_ids is not None:  # these users never arrive, unlike their contexts
-            clear_index(histories.users)
+        self.state.warm_start_pair_count[:] = self.state.histories.round_count
+        # The warm-start users never arrive, unlike their contexts.
+        self.state.histories.clear_arrivals(clears_users=data.user_ids is not None)

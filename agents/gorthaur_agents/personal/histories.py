@@ -9,18 +9,19 @@ has a posterior over a few values of κ, whose prior is learned across the users
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gorthaur_agents.core.context_index import (
-    ContextIndex,
-    ContextTable,
-    allocate_table,
-    get_or_insert_slot,
+from gorthaur_agents.core.context_index import allocate_table, clear_index
+from gorthaur_agents.core.state import Bounded, Parameters
+from gorthaur_agents.core.user_rows import (
+    UserRows,
+    UserTable,
+    get_or_insert_user,
+    get_row,
+    insert_entry,
+    search_arm,
 )
-from gorthaur_agents.core.state import Parameters
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Floats, Ints
-from gorthaur_gym.core.validation import check_size
 
 CONCENTRATIONS = (0.03, 0.4, 1.5, 5.0, 20.0, 200.0)
 _LEARNING_RATE = 0.05
@@ -28,15 +29,13 @@ _MIN_WEIGHT = 1e-3  # so that no concentration is excluded permanently
 _MAX_PULL_COUNT = 2.0**17  # counts are halved here, before single precision saturates
 _RETURN_RATE_SMOOTHING = 1 / 500
 _MAX_CONCENTRATION = 1e9
-_MAX_CONTEXTS, _MAX_ENTRIES = 2**16, 2**23
+_ENTRY_DTYPE = np.dtype([("arm", np.int32), ("pull_count", np.float32), ("reward_sum", np.float32)])
 
 
 class Histories(NamedTuple):
     """Arrays by slot have an extra last row, which stays empty and serves unknown users."""
 
-    users: ContextIndex
-    pull_counts: NDArray[np.float32]  # [slot, arm]
-    reward_sums: NDArray[np.float32]
+    rows: UserRows  # an entry for each arm that the user has pulled
     likelihoods: Floats  # [slot, concentration], divided by their maximum
     arrival_counts: Floats
     regimes: Ints  # the regime of each user's last update
@@ -44,45 +43,47 @@ class Histories(NamedTuple):
     prior_weights: Floats  # of the concentrations
     fixed_concentration: float  # replaces the learned one if positive
     return_rate: Floats  # the fraction of recent arrivals that were returning users
+    round_count: Ints
 
     @classmethod
-    def create(cls, arm_count: int, capacity: int | None, trust: float | None) -> Histories:
-        capacity = capacity or min(_MAX_CONTEXTS, _MAX_ENTRIES // arm_count)
-        check_size(
-            f"{capacity:,} histories of {arm_count:,} arms", capacity * (8 * arm_count + 144)
-        )
-        users = ContextIndex.create(capacity)
-        slot_count = len(users.keys) + 1
+    def create(cls, arm_count: int, max_users: int, trust: float | None) -> Histories:
+        rows, slot_count = UserRows.create(max_users, _ENTRY_DTYPE, arm_count), max_users + 1
         likelihoods = allocate_table((slot_count, len(CONCENTRATIONS)), float)
         likelihoods[-1] = 1
         concentration = 0.0 if trust is None else 1 / max(trust, 1 / _MAX_CONCENTRATION) - 1
         return cls(
-            users,
-            pull_counts=allocate_table((slot_count, arm_count), np.float32),
-            reward_sums=allocate_table((slot_count, arm_count), np.float32),
-            likelihoods=likelihoods,
-            arrival_counts=np.zeros(slot_count),
-            regimes=np.zeros(slot_count, np.int64),
+            rows,
+            likelihoods,
+            arrival_counts=allocate_table((slot_count,), float),
+            regimes=allocate_table((slot_count,), np.int64),
             regime=np.zeros(1, np.int64),
             prior_weights=np.full(len(CONCENTRATIONS), 1 / len(CONCENTRATIONS)),
             fixed_concentration=concentration,
             return_rate=np.zeros(1),
+            round_count=np.zeros(1, np.int64),
         )
 
     def get_parameters(self) -> Parameters:
-        columns: Parameters = {
-            "pull_counts": self.pull_counts,
-            "reward_sums": self.reward_sums,
-            "likelihoods": self.likelihoods,
-            "arrival_counts": self.arrival_counts,
+        columns = {
+            "likelihoods": Bounded(self.likelihoods, _MIN_WEIGHT, 2),
+            "arrival_counts": Bounded(self.arrival_counts),
             "regimes": self.regimes,
         }
         return {
-            "users": ContextTable(self.users, columns),
+            "users": UserTable(self.rows, columns),
             "regime": self.regime,
-            "prior_weights": self.prior_weights,
-            "return_rate": self.return_rate,
+            "prior_weights": Bounded(self.prior_weights, _MIN_WEIGHT, 1),
+            "return_rate": Bounded(self.return_rate, 0, 2),
+            "round_count": self.round_count,
         }
+
+    def clear_arrivals(self, clears_users: bool) -> None:
+        """Forget how often users have arrived and, with `clears_users`, the users themselves."""
+        size = self.rows.users.size[0]
+        self.arrival_counts[:size] = self.return_rate[:] = 0
+        if clears_users:
+            self.rows.blocks[:size] = 0
+            clear_index(self.rows.users)
 
 
 @kernel
@@ -99,65 +100,85 @@ def compute_concentration(histories: Histories, slot: int) -> float:
 
 
 @kernel
-def get_counts(
-    histories: Histories, slot: int, arm: int, concentration: float
+def get_entry_counts(
+    histories: Histories, slot: int, index: int, concentration: float
 ) -> tuple[float, float]:
     """Return the pull count and reward sum, scaled down to the prior's after a change point."""
-    pull_count = np.float64(histories.pull_counts[slot, arm])
-    reward_sum = np.float64(histories.reward_sums[slot, arm])
+    entry = histories.rows.entries[index]
+    pull_count, reward_sum = np.float64(entry.pull_count), np.float64(entry.reward_sum)
     if histories.regimes[slot] < histories.regime[0] and pull_count > concentration:
         return concentration, reward_sum * concentration / pull_count
     return pull_count, reward_sum
 
 
 @kernel
-def record_arrival(histories: Histories, key: Any) -> tuple[int, bool]:
-    """Count an arrival. Return the user's slot, and whether it is new."""
-    slot, is_new = get_or_insert_slot(histories.users, key)
-    pull_counts, reward_sums = histories.pull_counts[slot], histories.reward_sums[slot]
+def get_counts(
+    histories: Histories, slot: int, arm: int, concentration: float
+) -> tuple[float, float]:
+    """Like `get_entry_counts`, for any arm."""
+    index, is_found = search_arm(histories.rows, slot, arm)
+    return get_entry_counts(histories, slot, index, concentration) if is_found else (0.0, 0.0)
+
+
+@kernel
+def prepare_history(histories: Histories, key: Any) -> tuple[int, bool]:
+    """Create a history, or apply any change point to it. Return its slot, and if it is new."""
+    slot, is_new = get_or_insert_user(histories.rows, key)
     if is_new:
         histories.arrival_counts[slot] = 0.0
         for level in range(len(CONCENTRATIONS)):
             histories.likelihoods[slot, level] = 1.0
-        for arm in range(len(pull_counts)):
-            pull_counts[arm] = reward_sums[arm] = 0.0
     elif histories.regimes[slot] < histories.regime[0]:
         concentration = compute_concentration(histories, slot)
-        for arm in range(len(pull_counts)):
-            pull_counts[arm], reward_sums[arm] = get_counts(histories, slot, arm, concentration)
+        for index in range(*get_row(histories.rows, slot)):
+            entry = histories.rows.entries[index]
+            entry.pull_count, entry.reward_sum = get_entry_counts(
+                histories, slot, index, concentration
+            )
     histories.regimes[slot] = histories.regime[0]
-    histories.arrival_counts[slot] += 1
-    smoothing = max(1 / histories.users.access_count[0], _RETURN_RATE_SMOOTHING)
-    histories.return_rate[0] += smoothing * ((not is_new) - histories.return_rate[0])
     return slot, is_new
 
 
 @kernel
+def record_arrival(histories: Histories, slot: int, is_new: bool) -> None:
+    histories.arrival_counts[slot] += 1
+    histories.round_count[0] += 1
+    smoothing = max(1 / histories.round_count[0], _RETURN_RATE_SMOOTHING)
+    histories.return_rate[0] += smoothing * ((not is_new) - histories.return_rate[0])
+
+
+@kernel
 def record_reward(histories: Histories, slot: int, arm: int, prior: float, reward: float) -> None:
-    """Add a round in which the arm's probability without this user's history was `prior`."""
-    if histories.pull_counts[slot, arm] > 0:
-        _update_concentration_weights(histories, slot, arm, prior, reward)
-    histories.pull_counts[slot, arm] += 1
-    histories.reward_sums[slot, arm] += reward
-    if histories.pull_counts[slot, arm] >= _MAX_PULL_COUNT:
-        histories.pull_counts[slot, arm] /= 2
-        histories.reward_sums[slot, arm] /= 2
+    """Add a round after `prepare_history`. `prior` is the arm's probability without the history."""
+    index, is_found = search_arm(histories.rows, slot, arm)
+    entry = histories.rows.entries[
+        index if is_found else insert_entry(histories.rows, slot, index, arm)
+    ]
+    if is_found:
+        _update_concentration_weights(histories, slot, entry, prior, reward)
+    else:
+        entry.pull_count = entry.reward_sum = 0.0
+    entry.pull_count += 1
+    entry.reward_sum += reward
+    if entry.pull_count >= _MAX_PULL_COUNT:
+        entry.pull_count /= 2
+        entry.reward_sum /= 2
 
 
 @kernel
 def _update_concentration_weights(
-    histories: Histories, slot: int, arm: int, prior: float, reward: float
+    histories: Histories, slot: int, entry: Any, prior: float, reward: float
 ) -> None:
     """Apply Bayes' rule for this user, and a gradient step to the shared prior weights."""
     weights, likelihoods = histories.prior_weights, histories.likelihoods[slot]
     old_evidence = new_evidence = max_likelihood = total = 0.0
     for level in range(len(CONCENTRATIONS)):
-        likelihood = _compute_likelihood(histories, slot, arm, CONCENTRATIONS[level], prior, reward)
+        likelihood = _compute_likelihood(entry, CONCENTRATIONS[level], prior, reward)
         old_evidence += weights[level] * likelihoods[level]
         new_evidence += weights[level] * likelihoods[level] * likelihood
         max_likelihood = max(max_likelihood, likelihoods[level] * likelihood)
     for level in range(len(CONCENTRATIONS)):
-        likelihood = _compute_likelihood(histories, slot, arm, CONCENTRATIONS[level], prior, reward)
+        likelihood = _compute_likelihood(entry, CONCENTRATIONS[level], prior, reward)
         gain = weights[level] * likelihoods[level] * (likelihood / new_evidence - 1 / old_evidence)
         weights[level] *= 1 + _LEARNING_RATE * gain
         total += weights[level]
@@ -167,9 +188,6 @@ def _update_concentration_weights(
 
 
 @kernel
-def _compute_likelihood(
-    histories: Histories, slot: int, arm: int, concentration: float, prior: float, reward: float
-) -> float:
-    pull_count, reward_sum = histories.pull_counts[slot, arm], histories.reward_sums[slot, arm]
-    probability = (concentration * prior + reward_sum) / (concentration + pull_count)
+def _compute_likelihood(entry: Any, concentration: float, prior: float, reward: float) -> float:
+    probability = (concentration * prior + entry.reward_sum) / (concentration + entry.pull_count)
     return max(reward * probability + (1 - reward) * (1 - probability), 1e-12)

@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from gorthaur_agents.core.context_index import (
     ContextIndex,
     ContextTable,
+    allocate_table,
     find_slot,
     get_or_insert_slot,
 )
-from gorthaur_agents.core.state import Parameters
-from gorthaur_agents.personal.histories import Histories
+from gorthaur_agents.core.state import Bounded, Parameters
+from gorthaur_agents.core.user_rows import get_row, search_arm
+from gorthaur_agents.personal.histories import Histories, get_counts
 from gorthaur_gym.compiled.jit import kernel, vector_kernel
 from gorthaur_gym.compiled.round import Floats, Round, remove_feature_from_hash
 
@@ -42,7 +44,7 @@ class Neighbours(NamedTuple):
         return cls(
             is_enabled,
             groups,
-            latest_keys=np.zeros((len(groups.keys), 2), np.uint64),
+            latest_keys=allocate_table((len(groups.keys), 2), np.uint64),
             residual_products=np.zeros(feature_count),
             residual_squares=np.zeros(feature_count),
             weights=np.zeros(arm_count),
@@ -53,7 +55,7 @@ class Neighbours(NamedTuple):
         return {
             "groups": ContextTable(self.groups, {"latest_keys": self.latest_keys}),
             "residual_products": self.residual_products,
-            "residual_squares": self.residual_squares,
+            "residual_squares": Bounded(self.residual_squares),
         }
 
 
@@ -80,19 +82,22 @@ def aggregate_neighbours(
     """Write the neighbours' weights and weighted reward sums for the arms in `arm_range`."""
     for arm in range(*arm_range):
         neighbours.weights[arm] = neighbours.reward_sums[arm] = 0.0
-    for index in range(_count_searched_features(neighbours, round_input)):
+    # Rounds with a user id read the contexts' histories too, but create no groups.
+    for index in range((len(round_input.features) - 1) * (neighbours.groups.size[0] > 0)):
         feature = round_input.features[index]
         variance = neighbours.residual_squares[feature] + _RIDGE_PENALTY
         similarity = neighbours.residual_products[feature] / variance
         if similarity <= _MIN_SIMILARITY:
             continue
         slot = _find_neighbour(neighbours, histories, round_input.key, feature)
-        if slot >= 0:
-            for arm in range(*arm_range):
-                pull_count = histories.pull_counts[slot, arm]
-                weight = min(similarity, _MAX_WEIGHT) / (pull_count + concentration)
-                neighbours.weights[arm] += weight * pull_count
-                neighbours.reward_sums[arm] += weight * histories.reward_sums[slot, arm]
+        start, _ = search_arm(histories.rows, slot, arm_range[0])
+        for entry_index in range(start, get_row(histories.rows, slot)[1]):
+            entry = histories.rows.entries[entry_index]
+            if entry.arm >= arm_range[1]:
+                break
+            weight = min(similarity, _MAX_WEIGHT) / (entry.pull_count + concentration)
+            neighbours.weights[entry.arm] += weight * entry.pull_count
+            neighbours.reward_sums[entry.arm] += weight * entry.reward_sum
 
 
 @vector_kernel
@@ -119,7 +124,7 @@ def update_similarities(
         feature = round_input.features[index]
         slot = _find_neighbour(neighbours, histories, round_input.key, feature)
         if slot >= 0:
-            count, total = histories.pull_counts[slot, arm], histories.reward_sums[slot, arm]
+            count, total = get_counts(histories, slot, arm, concentration)
             residual = (total - count * probability) / (count + concentration)
             neighbours.residual_products[feature] += weight * residual * (reward - probability)
             neighbours.residual_squares[feature] += weight * residual**2
@@ -138,5 +143,5 @@ def _find_neighbour(neighbours: Neighbours, histories: Histories, key: Any, feat
     if group < 0:
         return -1
     other_key = neighbours.latest_keys[group, 1 if neighbours.latest_keys[group, 0] == key else 0]
-    slot = find_slot(histories.users, other_key) if other_key else -1
+    slot = find_slot(histories.rows.users, other_key) if other_key else -1
     return slot if slot >= 0 and histories.regimes[slot] == histories.regime[0] else -1

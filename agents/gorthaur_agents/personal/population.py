@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gorthaur_agents.core.state import Parameters, import_parameters
+from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_agents.linear import ridge
 from gorthaur_agents.linear.ridge import Ridge
 from gorthaur_gym.compiled._numba.simd import allocate_padded
@@ -62,9 +62,9 @@ class Population(NamedTuple):
     def get_parameters(self) -> Parameters:
         return {
             "model": self.model,
-            "feature_weight": self.feature_weight,
-            "pooled_totals": self.pooled_totals,
-            "pull_counts": self.pull_counts,
+            "feature_weight": Bounded(self.feature_weight, 0, _MAX_FEATURE_WEIGHT),
+            "pooled_totals": Bounded(self.pooled_totals, 0.5),
+            "pull_counts": Bounded(self.pull_counts),
             "reward_sums": self.reward_sums,
         }
 

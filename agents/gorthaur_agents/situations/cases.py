@@ -1,4 +1,4 @@
-"""The case base: impression counts and click rates for each past situation, in bounded memory."""
+"""The case base: impression counts and click rates for each past situation."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, NamedTuple
@@ -7,14 +7,17 @@ import numpy as np
 
 from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.context_index import (
-    BUCKET_SIZE,
+    DEFAULT_MAX_KEYS,
     ContextIndex,
     ContextTable,
+    allocate_table,
     find_slot,
     get_or_insert_slot,
 )
 from gorthaur_agents.core.picking import TIE_TOLERANCE
+from gorthaur_agents.core.state import Bounded
 from gorthaur_agents.situations.similarity import (
+    SEARCHED_CASE_COUNT,
     Situations,
     read_situation,
     store_situation,
@@ -24,10 +27,8 @@ from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Floats, Ints, Round
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.fields import Flag, IntegerRange, Probability
-from gorthaur_gym.core.validation import check_size
+from gorthaur_gym.core.validation import MAX_BYTES, check_size
 from gorthaur_gym.situations.ontology import Ontology
-
-_MAX_CASES = 2**20
 
 
 class Cases(NamedTuple):
@@ -45,11 +46,13 @@ class Cases(NamedTuple):
     def get_table(self, **extra_columns: Any) -> Any:
         """Return the saved form of the cases, with other arrays that are indexed by case."""
         columns: dict[str, Any] = extra_columns | {
-            "impression_counts": self.impression_counts,
-            "click_rates": self.click_rates,
-            "total_impressions": self.total_impressions,
-            "concepts": self.situations.concepts.T,
-            "has_feature": self.situations.has_feature.T,
+            "impression_counts": Bounded(self.impression_counts),
+            "click_rates": Bounded(self.click_rates, 0, 1),
+            "total_impressions": Bounded(self.total_impressions),
+            "concepts": Bounded(
+                self.situations.concepts.T, 0, len(self.situations.trees.parents) - 1
+            ),
+            "has_feature": Bounded(self.situations.has_feature.T, 0, 1),
             "feature_counts": self.situations.sizes,
         }
         return ContextTable(self.case_index, columns) if self.per_situation else columns
@@ -96,16 +99,18 @@ def record_impression(
 
 @kernel
 def _find_nearest_case(cases: Cases, round_input: Round, case_count: int) -> int:
-    """Return the most similar case. Ties go to the one with the most impressions."""
-    write_similarities(cases.situations, round_input, case_count)
+    """Return the most similar of the last cases. Ties go to the one with the most impressions."""
+    first_case = max(case_count - SEARCHED_CASE_COUNT, 0)
+    write_similarities(cases.situations, round_input, first_case, case_count)
     similarities, nearest, max_similarity = cases.situations.similarities, 0, -1.0
-    for case in range(case_count):
-        if similarities[case] >= max_similarity - TIE_TOLERANCE and (
-            similarities[case] > max_similarity + TIE_TOLERANCE
-            or cases.total_impressions[case] > cases.total_impressions[nearest]
+    impressions = cases.total_impressions[first_case:case_count]
+    for index in range(len(impressions)):
+        if similarities[index] >= max_similarity - TIE_TOLERANCE and (
+            similarities[index] > max_similarity + TIE_TOLERANCE
+            or impressions[index] > impressions[nearest]
         ):
-            nearest, max_similarity = case, similarities[case]
-    return nearest
+            nearest, max_similarity = index, similarities[index]
+    return first_case + nearest
 
 
 @kernel
@@ -126,20 +131,21 @@ class CaseAgent(CompiledAgent):
     Situations need binary contexts. On a problem with episodes, whose contexts may include
     category counts, every positive value is an active feature.
 
-    A known situation is a hash lookup, and a new one is compared with every case. A case takes 16
-    bytes per arm, and a case base that could exceed 8 GiB raises ValueError in `reset`.
+    A known situation is a hash lookup, and a new one is compared with the last 4,096 cases. A case
+    takes 16 bytes per arm and 1 per feature, and memory is taken only as cases are created.
 
     Args:
         use_ontology: Compare situations by the problem's ontology, if it has one.
         borrow: A new case starts with the nearest one's click rates, and this fraction of its
             impressions. With 0 it starts empty.
         max_cases: The capacity of the case base, which evicts the least recently updated case.
+            Default: 1,048,576, or as many as fit in 4 GiB. More than 8 GiB is refused by `reset`.
     """
 
     _: KW_ONLY
     use_ontology: Flag = True
     borrow: Probability = 0.3
-    max_cases: Annotated[int, IntegerRange(BUCKET_SIZE, _MAX_CASES)] = 4096
+    max_cases: Annotated[int | None, IntegerRange(8, 10**9, optional=True)] = None
 
     supports_spare_arms = True
     supports_real_contexts = True  # only without situations, or with episodes
@@ -154,21 +160,20 @@ class CaseAgent(CompiledAgent):
         ontology = problem.ontology if per_situation and self.use_ontology else None
         if not isinstance(ontology, Ontology | None):
             raise ValueError(f"the problem's ontology must be an Ontology, not {ontology!r}")
-        sufficient_capacity = BUCKET_SIZE << min(problem.n_features, 20)
-        capacity = min(self.max_cases, sufficient_capacity) if per_situation else 1
-        case_index = ContextIndex.create(capacity)
-        case_count = len(case_index.keys) if per_situation else 1
-        check_size(
-            f"a base of {case_count:,} cases (lower max_cases)",
-            case_count * (16 * problem.n_arms + problem.n_features),
+        case_bytes = 16 * problem.n_arms + problem.n_features + 64
+        default_count = min(
+            max(MAX_BYTES // 2 // case_bytes, SEARCHED_CASE_COUNT), DEFAULT_MAX_KEYS
         )
+        situation_count = 1 << min(problem.n_features, 30) if per_situation else 1
+        case_count = int(min(self.max_cases or default_count, situation_count))
+        check_size(f"a base of {case_count:,} cases (lower max_cases)", case_count * case_bytes)
         return Cases(
             bool(per_situation),
             float(self.borrow),
-            case_index,
+            ContextIndex.create(case_count),
             Situations.create(ontology, problem.n_features, case_count),
-            impression_counts=np.zeros((case_count, problem.n_arms)),
-            click_rates=np.zeros((case_count, problem.n_arms)),
-            total_impressions=np.zeros(case_count),
+            impression_counts=allocate_table((case_count, problem.n_arms), float),
+            click_rates=allocate_table((case_count, problem.n_arms), float),
+            total_impressions=allocate_table((case_count,), float),
             last_case=np.zeros(1, np.int64),
         )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Floats, Ints
 
@@ -29,7 +29,8 @@ class History(NamedTuple):
         return ends, self.sums[: len(ends)] / (ends - starts)
 
     def get_parameters(self) -> Parameters:
-        return {"sums": self.sums, "length": self.length, "log_width": self.log_width}
+        length = Bounded(self.length, 0, _BIN_COUNT << self.log_width[0])
+        return {"sums": self.sums, "log_width": Bounded(self.log_width, 0, 45), "length": length}
 
 
 @kernel

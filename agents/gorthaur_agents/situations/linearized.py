@@ -8,7 +8,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.context_index import allocate_table
+from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.situations.calibration import Calibration
 from gorthaur_agents.situations.cases import (
     CaseAgent,
@@ -44,7 +45,8 @@ class LinearizedState(NamedTuple):
 
     def get_parameters(self) -> Parameters:
         cases = self.cases.get_table(
-            rounds_until_calibration=self.rounds_until_calibration, epsilons=self.epsilons
+            rounds_until_calibration=self.rounds_until_calibration,
+            epsilons=Bounded(self.epsilons, 0, 1 + 1e-9),
         )
         return {"rng": self.rng, "cases": cases, "history": self.history}
 
@@ -68,7 +70,7 @@ def learn(state: LinearizedState, round_input: Round, action: int, reward: float
     cases = state.cases
     case, is_new = record_impression(cases, round_input, action, reward)
     state.rounds_until_calibration[case] -= 1
-    if is_new or state.rounds_until_calibration[case] == 0:
+    if is_new or state.rounds_until_calibration[case] <= 0:
         counts, rates = cases.impression_counts[case], cases.click_rates[case]
         state.epsilons[case] = calibrate_case(state.calibrator, counts, rates)[2]
         state.rounds_until_calibration[case] = state.period
@@ -148,8 +150,8 @@ class LinearizedEpsilonGreedy(CaseAgent):
             cases,
             calibrator,
             int(self.period),
-            rounds_until_calibration=np.zeros(len(cases.click_rates), np.int64),
-            epsilons=np.zeros(len(cases.click_rates)),
+            rounds_until_calibration=allocate_table((len(cases.click_rates),), np.int64),
+            epsilons=allocate_table((len(cases.click_rates),), float),
             history=History.create(),
         )
 

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gorthaur_agents.core.context_index import allocate_table
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Floats, Ints, Round, hash_context, remove_feature_from_hash
 from gorthaur_gym.situations.ontology import Ontology
 
+SEARCHED_CASE_COUNT = 4096  # bounds the time that a new situation takes
 _NO_CONCEPT = -1
 
 
@@ -67,7 +69,7 @@ class Situations(NamedTuple):
     common_depths: Ints
     concept_similarities: Floats  # of each concept to the current one of its tree
     overlaps: NDArray[np.float32]
-    similarities: Floats  # of each case to the current situation
+    similarities: Floats  # of each searched case to the current situation
 
     @classmethod
     def create(cls, ontology: Ontology | None, n_features: int, case_count: int) -> Situations:
@@ -75,14 +77,14 @@ class Situations(NamedTuple):
         tree_count, concept_count = len(trees.roots), len(trees.parents)
         return cls(
             trees,
-            np.zeros((tree_count, case_count), np.uint32),
-            np.zeros((0 if ontology else n_features, case_count), np.int8),
-            np.zeros(case_count, np.float32),
+            allocate_table((tree_count, case_count), np.uint32),
+            allocate_table((0 if ontology else n_features, case_count), np.int8),
+            allocate_table((case_count,), np.float32),
             np.zeros(tree_count, np.uint32),
             np.zeros(concept_count, np.int64),
             np.zeros(concept_count),
-            np.zeros(case_count, np.float32),
-            np.zeros(case_count),
+            np.zeros(SEARCHED_CASE_COUNT, np.float32),
+            np.zeros(SEARCHED_CASE_COUNT),
         )
 
 
@@ -131,7 +133,8 @@ def store_situation(situations: Situations, round_input: Round, case: int) -> No
         situations.concepts[tree, case] = situations.current[tree]
     if len(situations.has_feature):
         for feature in range(len(situations.has_feature)):
-            situations.has_feature[feature, case] = 0
+            if situations.has_feature[feature, case]:  # a write would take a page of memory
+                situations.has_feature[feature, case] = 0
         situations.sizes[case] = 0
         for index in range(len(round_input.features) - 1):
             if round_input.values[index] > 0:
@@ -140,16 +143,16 @@ def store_situation(situations: Situations, round_input: Round, case: int) -> No
 
 
 @kernel
-def write_similarities(situations: Situations, round_input: Round, case_count: int) -> None:
-    """Write each case's similarity to the current situation."""
+def write_similarities(situations: Situations, round_input: Round, start: int, stop: int) -> None:
+    """Write the similarity of the cases from `start` to `stop` to the current situation."""
     if len(situations.current):
-        _compare_concepts(situations, case_count)
+        _compare_concepts(situations, start, stop)
     else:
-        _compare_features(situations, round_input, case_count)
+        _compare_features(situations, round_input, start, stop)
 
 
 @kernel
-def _compare_concepts(situations: Situations, case_count: int) -> None:
+def _compare_concepts(situations: Situations, start: int, stop: int) -> None:
     """Wu and Palmer: 2·depth(lowest common ancestor) / (depth₁ + depth₂), summed with weights."""
     trees, common = situations.trees, situations.common_depths
     for concept in range(len(common)):
@@ -167,25 +170,25 @@ def _compare_concepts(situations: Situations, case_count: int) -> None:
         situations.concept_similarities[concept] = (
             trees.weights[tree] * 2 * common[concept] / both_depths
         )
-    for case in range(case_count):
+    for case in range(stop - start):
         total = 0.0
         for tree in range(len(situations.current)):
-            total += situations.concept_similarities[situations.concepts[tree, case]]
+            total += situations.concept_similarities[situations.concepts[tree, start + case]]
         situations.similarities[case] = total
 
 
 @kernel
-def _compare_features(situations: Situations, round_input: Round, case_count: int) -> None:
+def _compare_features(situations: Situations, round_input: Round, start: int, stop: int) -> None:
     """Write the Jaccard similarity of the active features."""
-    overlaps, size = situations.overlaps, 0
-    for case in range(case_count):
+    overlaps, sizes, size = situations.overlaps, situations.sizes[start:stop], 0
+    for case in range(stop - start):
         overlaps[case] = 0
     for index in range(len(round_input.features) - 1):
         if round_input.values[index] > 0:
             size += 1
-            has_feature = situations.has_feature[round_input.features[index]]
-            for case in range(case_count):
+            has_feature = situations.has_feature[round_input.features[index]][start:stop]
+            for case in range(stop - start):
                 overlaps[case] += np.float32(has_feature[case])
-    for case in range(case_count):
-        union_size = size + situations.sizes[case] - overlaps[case]
+    for case in range(stop - start):
+        union_size = size + sizes[case] - overlaps[case]
         situations.similarities[case] = overlaps[case] / max(union_size, 1.0)

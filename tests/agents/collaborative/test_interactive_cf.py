@@ -177,5 +177,5 @@ def test_sparse_warm_start_memory_is_linear():
 
 
 def test_reset_rejects_oversized_histories():
-    with pytest.raises(ValueError, match="max_users=1,000,000,000"):
+    with pytest.raises(ValueError, match="histories of 1,000,000,000 users"):
         InteractiveCF(max_users=10**9).reset(gg.Problem(1, 100))

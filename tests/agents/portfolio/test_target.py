@@ -50,16 +50,15 @@ def test_zero_target_applies_no_penalty(member):
     assert not agent.prices.any()
 
 
-@pytest.mark.parametrize(
-    ("env", "reason"),
-    [
-        (make_linear_rewards_env(offered=[[1, 1, 1, 0, 0, 0, 0, 0]]), "the available arms"),
-        (make_linear_rewards_env(horizon=3), "3 rounds on 8 arms"),
-    ],
-)
-def test_impossible_target_is_reported(env, reason, caplog):
-    assert gg.run(env, GorthaurTarget(0.9)).target_status == "impossible"
-    assert f"is impossible with {reason}" in caplog.text
+def test_impossible_target_is_reported(caplog):
+    result = gg.run(make_linear_rewards_env(horizon=3), GorthaurTarget(0.9))
+    assert result.target_status == "impossible"
+    assert "is impossible with 3 rounds on 8 arms" in caplog.text
+
+
+def test_target_ignores_arms_that_are_never_available():
+    env = make_linear_rewards_env(offered=[[1, 1, 1, 0, 0, 0, 0, 0]])
+    assert gg.run(env, GorthaurTarget(0.7)).diversity == pytest.approx(0.7, abs=0.015)
 
 
 def test_feasible_unreached_target_is_reported_as_missed():

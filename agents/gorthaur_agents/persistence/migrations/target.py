@@ -9,6 +9,14 @@ from gorthaur_agents.portfolio.target.agent import GorthaurTarget
 from gorthaur_agents.portfolio.target.recent_items import RECENT_ITEM_COUNT
 from gorthaur_gym.core.agent import Problem
 
+_FORMAT3_NAMES = (
+    "can_undo",
+    "undo_record",
+    "first_decisions",
+    "previous_round_windows",
+    "has_new_rewards",
+)
+
 
 @state_migrations.register(GorthaurTarget)
 def add_window(stored: Parameters, agent: GorthaurTarget, problem: Problem) -> None:
@@ -38,3 +46,22 @@ def add_recent_items(stored: Parameters, agent: GorthaurTarget, problem: Problem
         "recent_arms": recent_arms,
         "visit_times": np.zeros(len(recent_arms), np.int64),
     }
+
+
+@state_migrations.register(GorthaurTarget)
+def add_undo_records(stored: Parameters, agent: GorthaurTarget, problem: Problem) -> None:
+    """The records were not stored, and the optional targets had their own set of counted arms."""
+    parameters = stored["parameters"]
+    state = agent.new_state(pad_arms(problem, stored["capacity"]), np.random.default_rng())
+    _copy_new_entries(export_parameters(state), parameters)
+    window = parameters["controller"]["window"]
+    if agent.metric_targets and not window["is_moving"][0]:
+        window["is_counted"] &= parameters["penalties"]["availability"]["first_decisions"] > 0
+
+
+def _copy_new_entries(source: Parameters, target: Parameters) -> None:
+    for name, child in source.items():
+        if name in _FORMAT3_NAMES:
+            target[name] = child
+        elif isinstance(child, dict) and name in target:
+            _copy_new_entries(child, target[name])

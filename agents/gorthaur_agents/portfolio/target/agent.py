@@ -135,9 +135,10 @@ class GorthaurTarget(Portfolio, _TargetSettings):
     def update_arms(self, added_arms: Ints, retired_arms: Ints) -> None:
         if len(added_arms) or len(retired_arms):
             state = self.state
-            state.controller.update_arms(added_arms, retired_arms)
+            state.controller.update_arms(retired_arms)
             state.penalties.update_arms(self.problem, added_arms, retired_arms)
-            state.can_undo[0] = state.member_scores.is_valid[0] = False
+            state.can_undo[0] &= state.controller.undo_record["arm"][0] not in retired_arms
+            state.member_scores.is_valid[0] = False
 
     @property
     def diversity_target(self) -> float:
@@ -196,6 +197,8 @@ class GorthaurTarget(Portfolio, _TargetSettings):
 
     def _act_in_python(self, context: ArrayLike, mask: ArrayLike | None, user_id: Any) -> int:
         state, member, action = self.state, self.last_member, -1
+        if member not in self._python_member_indices:
+            raise RuntimeError(f"the scores of {self.member_names[member]} are NaN")
         context = np.asarray(context, self.runtime.context_dtype)
         if not state.plays_best_score[member]:
             action = self._call_member_act(member, context, mask, user_id)

@@ -9,15 +9,16 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gorthaur_agents.core.state import Parameters, export_parameters, import_parameters
+from gorthaur_agents.core.state import Bounded, Parameters, get_record_fields
 from gorthaur_agents.portfolio.target.scale import (
     INITIAL_LOG_SCALE,
     SETPOINT_MARGIN,
     compute_band,
     integrate_error,
 )
-from gorthaur_agents.portfolio.target.window import Window, compute_memory
+from gorthaur_agents.portfolio.target.window import Window, compute_memory, undo_offered_arms
 from gorthaur_gym.compiled.jit import kernel, vector_kernel
 from gorthaur_gym.compiled.round import Floats, Ints
 from gorthaur_gym.core.metrics import compute_diversity_from_sums
@@ -30,6 +31,15 @@ _INITIAL_TOLERANCE, _RAMP_FRACTION = 3.0, 0.25
 _MOVING_TOLERANCE = 0.2  # a band never narrows in a moving window, so the margin is reduced
 _DISCOUNT_STEP = 63 / 64  # a discount passes over all arms, so it is applied in steps
 _MIN_COUNT = 1e-6  # smaller counts become 0, before they become slow subnormal numbers
+_UNDO_DTYPE = np.dtype(
+    [
+        ("arm", np.int64),
+        ("decision_count", float),
+        ("squared_pull_sum", float),
+        ("integral", float),
+        ("penalty_per_pull", float),
+    ]
+)
 
 
 class DiversityController(NamedTuple):
@@ -40,7 +50,7 @@ class DiversityController(NamedTuple):
     squared_pull_sum: Floats
     integral: Floats
     penalty_per_pull: Floats  # for each pull above the mean
-    undo_record: Floats  # the last arm, and the four fields above before its pull
+    undo_record: NDArray[Any]  # the last arm, and the four fields above before its pull
 
     @classmethod
     def create(cls, window: Window, target: float) -> DiversityController:
@@ -52,33 +62,31 @@ class DiversityController(NamedTuple):
             squared_pull_sum=np.zeros(1),
             integral=np.full(1, INITIAL_LOG_SCALE),
             penalty_per_pull=np.zeros(1),
-            undo_record=np.zeros(5),
+            undo_record=np.zeros(1, _UNDO_DTYPE),
         )
 
     def get_parameters(self) -> Parameters:
-        fields = self._asdict().items()
-        return {name: field for name, field in fields if name not in ("target", "undo_record")}
+        return {
+            "window": self.window,
+            "pull_counts": Bounded(self.pull_counts),
+            "decision_count": Bounded(self.decision_count),
+            "squared_pull_sum": self.squared_pull_sum,
+            "integral": self.integral,
+            "penalty_per_pull": Bounded(self.penalty_per_pull),
+            "undo_record": get_record_fields(self.undo_record, arm=(0, len(self.pull_counts) - 1)),
+        }
 
-    def set_parameters(self, stored: Parameters) -> None:
-        if "window" not in stored:  # older saved agents counted all arms and decisions
-            counts = stored["pull_counts"]
-            stored = stored | {
-                "window": export_parameters(self.window)
-                | {"is_counted": np.ones(len(counts), bool)},
-                "decision_count": [counts.sum()],
-                "squared_pull_sum": [counts @ counts],
-            }
-        import_parameters(self.get_parameters(), stored)
-        self.window.arm_count[0] = self.window.is_counted.sum()
-
-    def update_arms(self, added_arms: Ints, retired_arms: Ints) -> None:
+    def update_arms(self, retired_arms: Ints) -> None:
         """Stop counting `retired_arms`. After a decision, a change makes the window move."""
         window, counts = self.window, self.pull_counts
         window.is_moving[0] |= self.decision_count[0] > 0
-        window.is_counted[added_arms] = not window.is_moving[0]  # or else from their first offer
         window.is_counted[retired_arms] = counts[retired_arms] = 0
         window.arm_count[0] = window.is_counted.sum()
         self.decision_count[0], self.squared_pull_sum[0] = counts.sum(), counts @ counts
+        if len(retired_arms):
+            undo = self.undo_record
+            undo["decision_count"] = self.decision_count - 1
+            undo["squared_pull_sum"] = self.squared_pull_sum - 2 * counts[undo["arm"]] + 1
 
 
 @kernel
@@ -120,9 +128,13 @@ def discount_pulls(controller: DiversityController, discount: float) -> None:
 @kernel
 def record_pull(controller: DiversityController, arm: int) -> None:
     """Count a decision, and update the penalties."""
-    undo = controller.undo_record
-    undo[0], undo[1], undo[2] = arm, controller.integral[0], controller.penalty_per_pull[0]
-    undo[3], undo[4] = controller.decision_count[0], controller.squared_pull_sum[0]
+    undo = controller.undo_record[0]
+    undo.arm, undo.integral = arm, controller.integral[0]
+    undo.decision_count, undo.squared_pull_sum = (
+        controller.decision_count[0],
+        controller.squared_pull_sum[0],
+    )
+    undo.penalty_per_pull = controller.penalty_per_pull[0]
     controller.squared_pull_sum[0] += 2 * controller.pull_counts[arm] + 1
     controller.pull_counts[arm] += 1
     controller.decision_count[0] += 1
@@ -145,7 +157,12 @@ def record_pull(controller: DiversityController, arm: int) -> None:
 @kernel
 def undo_pull(controller: DiversityController) -> None:
     """Revert the last `record_pull`."""
-    undo = controller.undo_record
-    controller.integral[0], controller.penalty_per_pull[0] = undo[1], undo[2]
-    controller.decision_count[0], controller.squared_pull_sum[0] = undo[3], undo[4]
-    controller.pull_counts[int(undo[0])] -= 1
+    undo = controller.undo_record[0]
+    controller.integral[0], controller.penalty_per_pull[0] = undo.integral, undo.penalty_per_pull
+    controller.decision_count[0], controller.squared_pull_sum[0] = (
+        undo.decision_count,
+        undo.squared_pull_sum,
+    )
+    controller.pull_counts[undo.arm] -= 1
+    if not controller.window.is_moving[0]:
+        undo_offered_arms(controller.window, undo.decision_count)

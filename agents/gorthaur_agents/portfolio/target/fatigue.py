@@ -13,8 +13,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.portfolio.target.category_sets import CategorySets
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Floats, Ints
@@ -43,6 +44,7 @@ class FatigueModel(NamedTuple):
     hazards: Floats  # [limit, shortest window]: the limit's term of the extra probability
     base_hazard: Floats
     reward_totals: Floats  # sum and count
+    has_new_rewards: NDArray[np.bool_]  # since the last update of the posterior
     category_hazards: Floats  # scratch
     set_hazards: Floats  # scratch
     log_weights: Floats  # scratch
@@ -69,28 +71,32 @@ class FatigueModel(NamedTuple):
             hazards=np.zeros(shape),
             base_hazard=np.zeros(1),
             reward_totals=np.zeros(2),
+            has_new_rewards=np.zeros(1, bool),
             category_hazards=np.zeros((category_count, _LIMIT_COUNT)),
             set_hazards=np.zeros(set_count),
             log_weights=np.zeros(shape),
         )
 
     def get_parameters(self) -> Parameters:
+        window_count = self.hazards.shape[1] - 1
         return {
             "counters": self.counters,
-            "item_numbers": self.item_numbers,
-            "round_windows": self.round_windows,
-            "round_counts": self.round_counts,
-            "termination_counts": self.termination_counts,
-            "hazards": self.hazards,
-            "base_hazard": self.base_hazard,
-            "reward_totals": self.reward_totals,
+            "item_numbers": Bounded(self.item_numbers, 0, self.counters[_ITEMS]),
+            "round_windows": Bounded(self.round_windows, 0, window_count),
+            "previous_round_windows": Bounded(self.previous_round_windows, 0, window_count),
+            "round_counts": Bounded(self.round_counts),
+            "termination_counts": Bounded(self.termination_counts),
+            "hazards": Bounded(self.hazards),
+            "base_hazard": Bounded(self.base_hazard, 0, 1),
+            "reward_totals": Bounded(self.reward_totals),
+            "has_new_rewards": self.has_new_rewards,
         }
 
 
 @kernel
 def apply_fatigue_penalties(model: FatigueModel, scores: Floats, slot_index: int) -> None:
     remaining_count = model.episode_length - model.counters[_ROUNDS] - (slot_index == 0)
-    if model.counters[_TERMINATIONS] == 0 or remaining_count <= 0:
+    if model.base_hazard[0] == 0 or remaining_count <= 0:
         return
     sets, base_hazard = model.sets, model.base_hazard[0]
     for category in range(len(model.category_hazards)):
@@ -161,6 +167,7 @@ def undo_item(model: FatigueModel, arm: int) -> None:
 def record_reward(model: FatigueModel, reward: float) -> None:
     model.reward_totals[0] += reward
     model.reward_totals[1] += 1
+    model.has_new_rewards[0] = True
 
 
 @kernel
@@ -174,7 +181,9 @@ def record_episode_end(model: FatigueModel, terminated: bool) -> None:
     for category in range(len(model.item_numbers)):
         for column in range(_LIMIT_COUNT + 1):
             model.item_numbers[category, column] = 0
-    if counters[_TERMINATIONS] > 0:
+    # A frozen agent receives no rewards, and so keeps its posterior.
+    if counters[_TERMINATIONS] > 0 and model.has_new_rewards[0]:
+        model.has_new_rewards[0] = False
         _update_posterior(model)
 
 

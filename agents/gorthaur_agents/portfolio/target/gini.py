@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gorthaur_agents.core.state import Parameters, import_parameters
-from gorthaur_agents.portfolio.target.availability import Availability
+from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_agents.portfolio.target.scale import ScaleController, undo_scale_update, update_scale
 from gorthaur_agents.portfolio.target.window import Window
 from gorthaur_gym.compiled.jit import kernel
@@ -53,7 +52,11 @@ class GiniController(NamedTuple):
         )
 
     def get_parameters(self) -> Parameters:
-        return {"scale": self.scale, "ramp_width": self.ramp_width, "pull_counts": self.pull_counts}
+        return {
+            "scale": self.scale,
+            "ramp_width": Bounded(self.ramp_width, 1),
+            "pull_counts": self.pull_counts,
+        }
 
     def set_parameters(self, stored: Parameters) -> None:
         import_parameters(self.get_parameters(), stored)
@@ -82,18 +85,16 @@ def apply_gini_penalties(gini: GiniController, window: Window, scores: Floats) -
 
 
 @kernel
-def record_gini_pull(
-    gini: GiniController, window: Window, arm: int, availability: Availability
-) -> None:
+def record_gini_pull(gini: GiniController, window: Window, arm: int) -> None:
     _change_count(gini, arm, 1)
     is_moving, decision_count = window.is_moving[0], gini.pull_sum[0]
-    arm_count = window.arm_count[0] if is_moving else availability.arm_count[0]
+    arm_count = window.arm_count[0]
     # An arm that is not available differs from the others by `decision_count` in total.
     difference_sum = gini.difference_sum[0] - (len(gini.ranks) - arm_count) * decision_count
     remaining_count = 0 if is_moving else window.horizon - decision_count
     increase = 0.0
     if 0 < remaining_count < _PROJECTED_PASS_COUNT * arm_count:
-        increase = max(_project_excess_change(gini, availability, remaining_count), 0.0)
+        increase = max(_project_excess_change(gini, window, remaining_count), 0.0)
     index = (difference_sum + increase) / (arm_count * decision_count)
     update_scale(gini.scale, index - gini.target, decision_count, is_moving)
 
@@ -126,21 +127,19 @@ def assign_gini_counts(gini: GiniController, discounted_counts: Floats) -> None:
 
 
 @kernel
-def _project_excess_change(
-    gini: GiniController, availability: Availability, remaining_count: int
-) -> float:
+def _project_excess_change(gini: GiniController, window: Window, remaining_count: int) -> float:
     """Return the change of Σ|cᵢ − cⱼ| − target·k·Σc if only the least pulled arms are played.
 
     It can be positive, because each pass through many tied arms first raises the index.
     """
-    counts, first_decisions, min_count = gini.pull_counts, availability.first_decisions, 2**62
+    counts, is_counted, min_count = gini.pull_counts, window.is_counted, 2**62
     for arm in range(len(counts)):
-        min_count = min(min_count, counts[arm] if first_decisions[arm] else min_count)
+        min_count = min(min_count, counts[arm] if is_counted[arm] else min_count)
     pass_size = next_pass_size = 0
     for arm in range(len(counts)):
-        pass_size += (first_decisions[arm] > 0) & (counts[arm] == min_count)
-        next_pass_size += (first_decisions[arm] > 0) & (counts[arm] <= min_count + 1)
-    offset, change = availability.arm_count[0] * (1 + gini.target), 0.0
+        pass_size += (is_counted[arm] > 0) & (counts[arm] == min_count)
+        next_pass_size += (is_counted[arm] > 0) & (counts[arm] <= min_count + 1)
+    offset, change = window.arm_count[0] * (1 + gini.target), 0.0
     for _ in range(_PROJECTED_PASS_COUNT + 1):
         pull_count = min(remaining_count, pass_size)
         change += pull_count * (2 * pass_size - pull_count - offset)

@@ -3,11 +3,12 @@
 An arm's penalty is proportional to its summed Jaccard similarity to the slate's earlier arms.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state import Parameters, get_record_fields
 from gorthaur_agents.portfolio.target.category_sets import CategorySets
 from gorthaur_agents.portfolio.target.scale import ScaleController, undo_scale_update, update_scale
 from gorthaur_gym.compiled.jit import kernel
@@ -16,6 +17,7 @@ from gorthaur_gym.core.agent import Problem
 
 # Each category of an arm restricts the later slots, which matters for targets near the maximum.
 _SIMILARITY_PER_CATEGORY = 0.01
+_UNDO_DTYPE = np.dtype([("similarity_sum", float), ("pair_count", float)])
 
 
 class IntraListController(NamedTuple):
@@ -24,7 +26,7 @@ class IntraListController(NamedTuple):
     scale: ScaleController
     sets: CategorySets
     totals: Floats  # the summed similarity of all pairs, and their count
-    undo_record: Floats  # `totals` before the last decision
+    undo_record: NDArray[Any]  # `totals` before the last decision
     slate_similarities: Floats  # scratch, by category set: summed over the current slate
 
     @classmethod
@@ -40,12 +42,16 @@ class IntraListController(NamedTuple):
             ScaleController.create(problem),
             sets,
             totals=np.zeros(2),
-            undo_record=np.zeros(2),
+            undo_record=np.zeros(1, _UNDO_DTYPE),
             slate_similarities=np.zeros(len(sets.indicators)),
         )
 
     def get_parameters(self) -> Parameters:
-        return {"scale": self.scale, "totals": self.totals}
+        return {
+            "scale": self.scale,
+            "totals": self.totals,
+            "undo_record": get_record_fields(self.undo_record),
+        }
 
 
 @kernel
@@ -72,7 +78,8 @@ def record_slot(
     if slot_index == 0:
         for index in range(controller.sets.set_count[0]):
             similarities[index] = 0.0
-    controller.undo_record[0], controller.undo_record[1] = totals[0], totals[1]
+    undo = controller.undo_record[0]
+    undo.similarity_sum, undo.pair_count = totals[0], totals[1]
     totals[0] += similarities[controller.sets.set_indices[arm]]
     totals[1] += slot_index
     _add_similarities(controller, arm, 1.0)
@@ -88,8 +95,8 @@ def discount_pairs(controller: IntraListController, discount: float) -> None:
 
 @kernel
 def undo_slot(controller: IntraListController, arm: int) -> None:
-    controller.totals[0] = controller.undo_record[0]
-    controller.totals[1] = controller.undo_record[1]
+    undo = controller.undo_record[0]
+    controller.totals[0], controller.totals[1] = undo.similarity_sum, undo.pair_count
     _add_similarities(controller, arm, -1.0)
     undo_scale_update(controller.scale)
 

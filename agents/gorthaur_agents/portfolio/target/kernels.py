@@ -12,7 +12,7 @@ from gorthaur_agents.core.picking import (
     write_greedy_probabilities,
 )
 from gorthaur_agents.core.propensities import get_propensity
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.portfolio.selector import (
     Selector,
     call_member_choose,
@@ -50,7 +50,11 @@ from gorthaur_agents.portfolio.target.penalties import (
     record_decision,
     undo_decision,
 )
-from gorthaur_agents.portfolio.target.window import record_offers, update_counted_arms
+from gorthaur_agents.portfolio.target.window import (
+    count_offered_arms,
+    record_offers,
+    update_counted_arms,
+)
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import DEFERRED, Rules, is_compiled
 from gorthaur_gym.compiled.round import MEMBER, PROBABILITY, Bits, Round
@@ -67,13 +71,14 @@ class TargetState(NamedTuple):
     penalties: OptionalPenalties
     picker: Picker
     plays_best_score: NDArray[np.bool_]
-    can_undo: NDArray[np.bool_]  # scratch: whether the arms are as at the last decision
+    can_undo: NDArray[np.bool_]  # whether the undo records are valid
 
     def get_parameters(self) -> Parameters:
         return {
             "selector": self.selector,
             "controller": self.controller,
-            "discounted_counts": self.gains.discounted_counts,
+            "can_undo": self.can_undo,
+            "discounted_counts": Bounded(self.gains.discounted_counts),
             "discounted_gains": self.gains.discounted_gains,
         } | ({"penalties": self.penalties} if self.penalties.is_enabled else {})
 
@@ -112,7 +117,8 @@ def choose(state: TargetState, round_input: Round) -> int:
     if action < 0:
         _write_penalized_scores(state, round_input)
         action = pick_best(state.picker, round_input)
-    _record_action(state, round_input, action)
+    if action >= 0:  # otherwise the scores are NaN
+        _record_action(state, round_input, action)
     round_input.decision_info[MEMBER] = member
     if not is_greedy:
         round_input.decision_info[PROBABILITY] = np.nan
@@ -156,11 +162,14 @@ def _record_action(state: TargetState, round_input: Round, action: int) -> None:
     if round_input.n_offered == 1 and is_current_slate(scores, round_input) and scores.mask[action]:
         mask = scores.mask
     window = controller.window
+    is_new_mask = round_input.slot_index == 0 or not window.is_counted[action]
     if window.is_moving[0] or controller.decision_count[0] >= window.horizon:
-        _move_window(state, mask, round_input.slot_index == 0 or not window.is_counted[action])
+        _move_window(state, mask, is_new_mask)
+    elif is_new_mask and window.arm_count[0] < round_input.active_count:
+        count_offered_arms(window, mask, controller.decision_count[0])
     record_pull(controller, action)
     if state.penalties.is_enabled:
-        record_decision(state.penalties, controller, round_input, mask, action)
+        record_decision(state.penalties, controller, round_input, action)
     state.can_undo[0] = True
 
 
@@ -188,7 +197,7 @@ def cancel(state: TargetState, round_input: Round) -> None:
         if state.can_undo[0]:
             undo_pull(state.controller)
             if state.penalties.is_enabled:
-                undo_decision(state.penalties, state.controller.window)
+                undo_decision(state.penalties, state.controller.undo_record[0].arm)
 
 
 @kernel

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gorthaur_agents.core.state import Parameters
-from gorthaur_agents.portfolio.target.availability import Availability, record_mask, undo_mask
 from gorthaur_agents.portfolio.target.controller import DiversityController
 from gorthaur_agents.portfolio.target.fatigue import (
     FatigueModel,
@@ -35,7 +34,7 @@ from gorthaur_agents.portfolio.target.user_diversity import (
 )
 from gorthaur_agents.portfolio.target.window import Window
 from gorthaur_gym.compiled.jit import kernel
-from gorthaur_gym.compiled.round import Bits, Floats, Ints, Round
+from gorthaur_gym.compiled.round import Floats, Ints, Round
 from gorthaur_gym.core.agent import Problem
 
 
@@ -45,9 +44,7 @@ class OptionalPenalties(NamedTuple):
     intra_list: IntraListController
     user_diversity: UserDiversityController
     fatigue: FatigueModel
-    availability: Availability
     decision_count: Ints
-    last_arm: Ints
 
     @classmethod
     def create(
@@ -60,9 +57,7 @@ class OptionalPenalties(NamedTuple):
             IntraListController.create(problem, targets.get("intra_list_diversity")),
             UserDiversityController.create(problem, targets.get("user_diversity")),
             fatigue,
-            Availability.create(problem.n_arms if targets else 0),
             decision_count=np.zeros(1, np.int64),
-            last_arm=np.zeros(1, np.int64),
         )
 
     def get_parameters(self) -> Parameters:
@@ -118,39 +113,33 @@ def record_decision(
     penalties: OptionalPenalties,
     controller: DiversityController,
     round_input: Round,
-    mask: Bits,
     arm: int,
 ) -> None:
-    """Count the pull of `arm` among those of `mask`, after `controller` has counted it."""
+    """Count the pull of `arm`, after `controller` has counted it."""
     penalties.decision_count[0] += 1
-    penalties.last_arm[0], count = arm, penalties.decision_count[0]
     window, slot_index = controller.window, round_input.slot_index
-    is_moving, available_count = window.is_moving[0], window.arm_count[0]
-    if not is_moving:
-        record_mask(penalties.availability, mask, count)
-        available_count = penalties.availability.arm_count[0]
     if penalties.gini.is_enabled:
-        record_gini_pull(penalties.gini, window, arm, penalties.availability)
+        record_gini_pull(penalties.gini, window, arm)
     if penalties.intra_list.is_enabled:
-        record_slot(penalties.intra_list, arm, slot_index, controller.decision_count[0], is_moving)
+        record_slot(
+            penalties.intra_list, arm, slot_index, controller.decision_count[0], window.is_moving[0]
+        )
     if penalties.user_diversity.is_enabled:
-        user_key = round_input.user_key
-        record_user_pull(penalties.user_diversity, window, user_key, arm, count, available_count)
+        user_key, count = round_input.user_key, penalties.decision_count[0]
+        record_user_pull(penalties.user_diversity, window, user_key, arm, count)
     if penalties.fatigue.is_enabled:
         record_item(penalties.fatigue, arm, slot_index)
 
 
 @kernel
-def undo_decision(penalties: OptionalPenalties, window: Window) -> None:
-    """Revert the last `record_decision`."""
-    arm = penalties.last_arm[0]
-    undo_mask(penalties.availability, penalties.decision_count[0])
+def undo_decision(penalties: OptionalPenalties, arm: int) -> None:
+    """Revert the last `record_decision`, which was for `arm`."""
     penalties.decision_count[0] -= 1
     if penalties.gini.is_enabled:
         undo_gini_pull(penalties.gini, arm)
     if penalties.intra_list.is_enabled:
         undo_slot(penalties.intra_list, arm)
     if penalties.user_diversity.is_enabled:
-        undo_user_pull(penalties.user_diversity, window, arm)
+        undo_user_pull(penalties.user_diversity, arm)
     if penalties.fatigue.is_enabled:
         undo_item(penalties.fatigue, arm)

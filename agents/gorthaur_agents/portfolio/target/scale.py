@@ -1,11 +1,12 @@
 """The proportional-integral controller of the scale of a metric's penalties."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state import Parameters, get_record_fields
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Floats
 from gorthaur_gym.core.agent import Problem
@@ -16,21 +17,28 @@ _MAX_MOVING_BAND = 0.006  # of the decisions in a moving window
 SETPOINT_MARGIN = 0.5  # beyond the target, in bands
 _INTEGRAL_TIME_CONSTANT = 40.0  # in bands
 INITIAL_LOG_SCALE, _MIN_LOG_SCALE, _MAX_LOG_SCALE = math.log(0.4), -4.0, 8.0
+_UNDO_DTYPE = np.dtype([("integral", float), ("value", float)])
 
 
 class ScaleController(NamedTuple):
     total_decision_count: float  # 0 without a horizon
     integral: Floats
     value: Floats
-    undo_record: Floats  # `integral` and `value` before the last update
+    undo_record: NDArray[Any]  # the values before the last update
 
     @classmethod
     def create(cls, problem: Problem) -> ScaleController:
         integral = np.full(1, INITIAL_LOG_SCALE)
-        return cls(float(problem.decision_count or 0), integral, np.zeros(1), np.zeros(2))
+        return cls(
+            float(problem.decision_count or 0), integral, np.zeros(1), np.zeros(1, _UNDO_DTYPE)
+        )
 
     def get_parameters(self) -> Parameters:
-        return {"integral": self.integral, "value": self.value}
+        return {
+            "integral": self.integral,
+            "value": self.value,
+            "undo_record": get_record_fields(self.undo_record),
+        }
 
 
 @kernel
@@ -51,7 +59,8 @@ def update_scale(
     scale: ScaleController, shortfall: float, decision_count: float, is_moving: bool
 ) -> None:
     """Adjust the scale to `shortfall`, which is positive while the metric violates its target."""
-    scale.undo_record[0], scale.undo_record[1] = scale.integral[0], scale.value[0]
+    undo = scale.undo_record[0]
+    undo.integral, undo.value = scale.integral[0], scale.value[0]
     max_band = _MAX_RELATIVE_BAND * max(scale.total_decision_count, decision_count)
     if is_moving:
         max_band = _MAX_MOVING_BAND * decision_count
@@ -62,4 +71,4 @@ def update_scale(
 
 @kernel
 def undo_scale_update(scale: ScaleController) -> None:
-    scale.integral[0], scale.value[0] = scale.undo_record[0], scale.undo_record[1]
+    scale.integral[0], scale.value[0] = scale.undo_record[0].integral, scale.undo_record[0].value

@@ -10,16 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gorthaur_agents.core.context_index import (
-    ContextIndex,
-    ContextTable,
-    allocate_table,
-    find_slot,
-    get_or_insert_slot,
+from gorthaur_agents.core.context_index import DEFAULT_MAX_KEYS, allocate_table, find_slot
+from gorthaur_agents.core.state import Bounded, Parameters, get_record_fields
+from gorthaur_agents.core.user_rows import (
+    UserRows,
+    UserTable,
+    get_or_insert_user,
+    get_row,
+    insert_entry,
+    remove_entry,
+    search_arm,
 )
-from gorthaur_agents.core.state import Parameters, import_parameters
 from gorthaur_agents.portfolio.target.recent_items import (
-    RECENT_ITEM_COUNT,
     RecentItems,
     count_recent_items,
     penalize_recent_items,
@@ -31,95 +33,82 @@ from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Floats, Ints
 from gorthaur_gym.core.agent import Problem
 
-_MAX_USERS, _MAX_TABLE_BYTES = 2**18, 2**26
 # In decisions. The metric changes slowly, so a shorter memory would mostly measure who has visited.
 _USER_MEMORY = 25_000
+_ENTRY_DTYPE = np.dtype([("arm", np.int32)])
+_UNDO_DTYPE = np.dtype(
+    [
+        ("user_key", np.uint64),
+        ("diversity_sum", float),
+        ("user_count", float),
+        ("user_diversity", float),
+        ("visit_time", np.int64),
+        ("evicted_arm", np.int64),
+        ("is_moving", bool),
+        ("is_new_arm", bool),
+    ],
+    align=True,
+)
 
 
 class UserDiversityController(NamedTuple):
     is_enabled: bool
     target: float
     scale: ScaleController
-    users: ContextIndex
-    seen_bits: NDArray[np.uint8]  # [user, arm // 8]; no columns without a horizon
+    seen_arms: UserRows  # until the window moves
     recent_items: RecentItems
     decision_counts: Ints  # by user
-    distinct_counts: Ints
     diversities: Floats
     visit_times: Ints  # the number of the user's last decision in the moving window, or 0
     totals: Floats  # the summed diversity of all users, including evicted ones, and their count
     recent_totals: Floats  # likewise, weighted
-    last_key: NDArray[np.uint64]
-    undo_record: Floats  # the totals, and that user's diversity, counter and evicted arm
+    undo_record: NDArray[Any]  # the values before the last decision
 
     @classmethod
     def create(cls, problem: Problem, target: float | None) -> UserDiversityController:
-        byte_count = (problem.n_arms + 7) // 8 if problem.horizon else 0
-        max_users = min(_MAX_USERS, _MAX_TABLE_BYTES // (byte_count or 4 * RECENT_ITEM_COUNT))
-        users = ContextIndex.create(0 if target is None else max_users)
-        capacity = len(users.keys)
+        capacity = 1 if target is None else DEFAULT_MAX_KEYS
         return cls(
             target is not None,
             float(target or 0),
             ScaleController.create(problem),
-            users,
-            seen_bits=allocate_table((capacity, byte_count), np.uint8),
+            seen_arms=UserRows.create(capacity, _ENTRY_DTYPE, problem.n_arms),
             recent_items=RecentItems.create(capacity, problem.n_arms),
-            decision_counts=np.zeros(capacity, np.int64),
-            distinct_counts=np.zeros(capacity, np.int64),
-            diversities=np.zeros(capacity),
-            visit_times=np.zeros(capacity, np.int64),
+            decision_counts=allocate_table((capacity,), np.int64),
+            diversities=allocate_table((capacity,), float),
+            visit_times=allocate_table((capacity,), np.int64),
             totals=np.zeros(2),
             recent_totals=np.zeros(2),
-            last_key=np.zeros(1, np.uint64),
-            undo_record=np.zeros(5),
+            undo_record=np.zeros(1, _UNDO_DTYPE),
         )
 
     def get_parameters(self) -> Parameters:
-        columns: Parameters = {
-            "seen_bits": self.seen_bits,
-            "recent_arms": self.recent_items.arms,
+        arm_limits = 0, self.seen_arms.arm_count - 1
+        columns = {
+            "recent_arms": Bounded(self.recent_items.arms, *arm_limits),
             "decision_counts": self.decision_counts,
-            "distinct_counts": self.distinct_counts,
             "diversities": self.diversities,
             "visit_times": self.visit_times,
         }
         return {
             "scale": self.scale,
-            "users": ContextTable(self.users, columns),
+            "users": UserTable(self.seen_arms, columns),
             "totals": self.totals,
             "recent_totals": self.recent_totals,
+            "undo_record": get_record_fields(self.undo_record, evicted_arm=arm_limits),
         }
-
-    def set_parameters(self, stored: Parameters) -> None:
-        if "recent_totals" not in stored:  # older saved agents have only the sets of seen arms
-            users = _add_recent_columns(stored["users"], self.seen_bits.shape[1])
-            stored = stored | {"users": users, "recent_totals": np.zeros(2)}
-        import_parameters(self.get_parameters(), stored)
-
-
-def _add_recent_columns(users: Parameters, byte_count: int) -> Parameters:
-    recent_arms = np.zeros((len(users["keys"]), RECENT_ITEM_COUNT), np.int32)
-    for arms, bits in zip(recent_arms, users["seen_bits"], strict=True):
-        arms[:] = np.resize(np.flatnonzero(np.unpackbits(bits, bitorder="little")), len(arms))
-    return users | {
-        "seen_bits": users["seen_bits"][:, :byte_count],
-        "recent_arms": recent_arms,
-        "visit_times": np.zeros(len(recent_arms), np.int64),
-    }
 
 
 @kernel
 def apply_repeat_penalties(
     controller: UserDiversityController, window: Window, scores: Floats, user_key: Any
 ) -> None:
-    user, penalty = find_slot(controller.users, user_key), controller.scale.value[0]
+    user, penalty = find_slot(controller.seen_arms.users, user_key), controller.scale.value[0]
     if user >= 0 and window.is_moving[0]:
         decision_count = controller.decision_counts[user]
         penalize_recent_items(controller.recent_items, user, decision_count, scores, penalty)
-    elif user >= 0:
-        for arm in range(len(scores)):
-            scores[arm] -= penalty * _has_seen(controller, user, arm)
+    else:
+        for index in range(*get_row(controller.seen_arms, user)):
+            scores[controller.seen_arms.entries[index].arm] -= penalty
 
 
 @kernel
@@ -129,20 +118,28 @@ def record_user_pull(
     user_key: Any,
     arm: int,
     decision_count: int,
-    available_count: int,
 ) -> None:
-    user, is_new = get_or_insert_slot(controller.users, user_key)
+    seen_arms = controller.seen_arms
+    user, is_new = get_or_insert_user(seen_arms, user_key)
     if is_new:
-        controller.decision_counts[user] = controller.distinct_counts[user] = 0
-        controller.diversities[user], controller.visit_times[user] = 0.0, 0
-        for index in range(controller.seen_bits.shape[1]):
-            controller.seen_bits[user, index] = 0
-    is_moving, undo = window.is_moving[0], controller.undo_record
+        controller.decision_counts[user] = controller.visit_times[user] = 0
+        controller.diversities[user] = 0.0
+    is_moving, undo = window.is_moving[0], controller.undo_record[0]
     totals = controller.recent_totals if is_moving else controller.totals
-    controller.last_key[0], undo[0], undo[1] = user_key, totals[0], totals[1]
-    undo[2] = controller.diversities[user]
-    undo[3] = controller.visit_times[user] if is_moving else controller.distinct_counts[user]
-    undo[4] = replace_item(controller.recent_items, user, controller.decision_counts[user], arm)
+    index, has_seen = search_arm(seen_arms, user, arm)
+    undo.user_key, undo.is_moving, undo.is_new_arm = (
+        user_key,
+        is_moving,
+        not (is_moving or has_seen),
+    )
+    undo.diversity_sum, undo.user_count = totals[0], totals[1]
+    undo.user_diversity, undo.visit_time = (
+        controller.diversities[user],
+        controller.visit_times[user],
+    )
+    undo.evicted_arm = replace_item(
+        controller.recent_items, user, controller.decision_counts[user], arm
+    )
     controller.decision_counts[user] += 1
     if is_moving:
         item_count, distinct_count = count_recent_items(
@@ -150,11 +147,11 @@ def record_user_pull(
         )
         weight = _discount_users(controller, user, decision_count)
     else:
-        controller.distinct_counts[user] += 1 - _has_seen(controller, user, arm)
-        controller.seen_bits[user, arm >> 3] |= 1 << (arm & 7)
+        if not has_seen:
+            insert_entry(seen_arms, user, index, arm)
         item_count = controller.decision_counts[user]
-        distinct_count, weight = controller.distinct_counts[user], 1.0 * (item_count > 1)
-    diversity = distinct_count / min(item_count, available_count)
+        distinct_count, weight = seen_arms.blocks[user].length, 1.0 * (item_count > 1)
+    diversity = distinct_count / min(item_count, window.arm_count[0])
     totals[0] += diversity - weight * controller.diversities[user]
     totals[1] += 1 - weight
     controller.diversities[user] = diversity
@@ -168,24 +165,22 @@ def _discount_users(controller: UserDiversityController, user: int, decision_cou
     for index in range(2):
         controller.recent_totals[index] *= math.exp(-1 / _USER_MEMORY)
     visit_time, controller.visit_times[user] = controller.visit_times[user], decision_count
-    return math.exp((visit_time - decision_count) / _USER_MEMORY) if visit_time else 0.0
+    return math.exp(min(visit_time - decision_count, 0) / _USER_MEMORY) if visit_time else 0.0
 
 
 @kernel
-def undo_user_pull(controller: UserDiversityController, window: Window, arm: int) -> None:
-    user, undo = find_slot(controller.users, controller.last_key[0]), controller.undo_record
-    if window.is_moving[0]:
-        controller.visit_times[user] = int(undo[3])
-    elif controller.distinct_counts[user] > undo[3]:
-        controller.distinct_counts[user] -= 1
-        controller.seen_bits[user, arm >> 3] ^= 1 << (arm & 7)
+def undo_user_pull(controller: UserDiversityController, arm: int) -> None:
+    undo = controller.undo_record[0]
+    user = find_slot(controller.seen_arms.users, undo.user_key)
+    index, has_seen = search_arm(controller.seen_arms, user, arm)
+    if undo.is_new_arm and has_seen:
+        remove_entry(controller.seen_arms, user, index)
     controller.decision_counts[user] -= 1
-    replace_item(controller.recent_items, user, controller.decision_counts[user], int(undo[4]))
-    totals = controller.recent_totals if window.is_moving[0] else controller.totals
-    totals[0], totals[1], controller.diversities[user] = undo[0], undo[1], undo[2]
+    replace_item(controller.recent_items, user, controller.decision_counts[user], undo.evicted_arm)
+    totals = controller.recent_totals if undo.is_moving else controller.totals
+    totals[0], totals[1] = undo.diversity_sum, undo.user_count
+    controller.diversities[user], controller.visit_times[user] = (
+        undo.user_diversity,
+        undo.visit_time,
+    )
     undo_scale_update(controller.scale)
-
-
-@kernel
-def _has_seen(controller: UserDiversityController, user: int, arm: int) -> np.int64:
-    return (np.int64(controller.seen_bits[user, arm >> 3]) >> (arm & 7)) & 1

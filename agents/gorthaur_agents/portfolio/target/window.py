@@ -1,8 +1,8 @@
 """The decisions and the arms that the targets cover.
 
-Until a horizon, and while no arm is added or retired, they cover the whole run and all arms.
-Otherwise the window is moving: decisions are discounted exponentially, and an arm counts from its
-first offer until it is retired or has been masked for `_AVAILABILITY_TIMEOUT` rounds.
+An arm counts from its first offer. Until a horizon, and while no arm is added or retired, the
+targets cover the whole run. Otherwise the window is moving: decisions are discounted exponentially,
+and an arm stops counting when it is retired or has been masked for `_AVAILABILITY_TIMEOUT` rounds.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gorthaur_agents.core.state import Parameters, import_parameters
+from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Bits, Floats, Ints
 from gorthaur_gym.core.agent import Problem
@@ -32,6 +32,7 @@ class Window(NamedTuple):
     memory_per_arm: float
     is_moving: NDArray[np.bool_]
     is_counted: Bits
+    first_decisions: Floats  # by arm: the count of decisions before the one that added it
     arm_count: Ints  # cache: of the counted arms
     clock: Floats  # in rounds, since the window began to move
     offer_times: Floats  # by arm: `clock` at its last offer
@@ -45,26 +46,50 @@ class Window(NamedTuple):
             min_memory = max_memory = size / _DECISIONS_PER_MEMORY  # type: ignore[assignment]
         elif diversity < 1 and not has_gini:  # the target needs about 1 / (1 − diversity)² arms
             max_memory = min(max_memory, 2 / (1 - diversity) ** 2)
-        has_horizon = problem.horizon is not None
         return cls(
             problem.decision_count or 0,
             float(min_memory),
             float(max(min_memory, max_memory)),
             float(memory_per_arm),
-            is_moving=np.array([not has_horizon]),
-            is_counted=np.full(problem.n_arms, has_horizon, np.int8),
-            arm_count=np.full(1, has_horizon * problem.n_arms),
+            is_moving=np.array([problem.horizon is None]),
+            is_counted=np.zeros(problem.n_arms, np.int8),
+            first_decisions=np.full(problem.n_arms, -1.0),
+            arm_count=np.zeros(1, np.int64),
             clock=np.zeros(1),
             offer_times=np.zeros(problem.n_arms),
         )
 
     def get_parameters(self) -> Parameters:
-        names = "is_moving", "is_counted", "clock", "offer_times"
-        return {name: getattr(self, name) for name in names}
+        return {
+            "is_moving": self.is_moving,
+            "is_counted": Bounded(self.is_counted, 0, 1),
+            "first_decisions": self.first_decisions,
+            "clock": self.clock,
+            "offer_times": self.offer_times,
+        }
 
     def set_parameters(self, stored: Parameters) -> None:
-        self.is_counted[:] = 0  # for the arms that `stored` lacks
         import_parameters(self.get_parameters(), stored)
+        self.arm_count[0] = self.is_counted.sum()
+
+
+@kernel
+def count_offered_arms(window: Window, mask: Bits, decision_count: float) -> None:
+    """Add the arms of `mask` to a window that does not move."""
+    is_counted = window.is_counted
+    for arm in range(len(mask)):
+        if mask[arm] > is_counted[arm]:
+            is_counted[arm], window.first_decisions[arm] = 1, decision_count
+            window.arm_count[0] += 1
+
+
+@kernel
+def undo_offered_arms(window: Window, decision_count: float) -> None:
+    """Revert `count_offered_arms` for this `decision_count`."""
+    for arm in range(len(window.is_counted)):
+        if window.first_decisions[arm] == decision_count and window.is_counted[arm]:
+            window.is_counted[arm] = 0
+            window.arm_count[0] -= 1
 
 
 @kernel
