@@ -233,7 +233,7 @@ def cancel_last_decision(buffers: RuntimeBuffers) -> bool:
     """Close the last decision without feedback. Return False if it is not pending."""
     decision_id = buffers.pending.last_id[0]
     decision_hash = buffers.pending.hashes[get_ring_index(decision_id)]
-    if decision_hash == CLOSED or buffers.last_action[0] < 0:
+    if decision_hash == CLOSED:
         return False
     close_decision(buffers.pending, decision_hash, decision_id)
     call_kernel(buffers.handle, CANCEL, build_round(buffers, 0, len(buffers.scores), decision_id))

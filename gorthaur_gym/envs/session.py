@@ -9,9 +9,7 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gorthaur_gym.compiled._numba.memory import load_struct
-from gorthaur_gym.compiled.jit import compile_for_python, kernel
-from gorthaur_gym.compiled.pinning import PinnedStruct
+from gorthaur_gym.compiled import PinnedStruct, compile_for_python, kernel, load_struct
 from gorthaur_gym.datasets.dataset import Dataset
 from gorthaur_gym.datasets.matrices import is_sparse
 from gorthaur_gym.envs import session_kernels as kernels

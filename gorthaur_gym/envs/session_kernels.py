@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled import kernel
 from gorthaur_gym.compiled.round import Bits, Floats, Ints, splitmix64
 from gorthaur_gym.envs.source_kernels import draw_reward
 

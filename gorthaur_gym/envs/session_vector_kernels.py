@@ -7,8 +7,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from gorthaur_gym.compiled._numba.memory import load_struct
-from gorthaur_gym.compiled.jit import compile_for_python, kernel
+from gorthaur_gym.compiled import compile_for_python, kernel, load_struct
 from gorthaur_gym.compiled.round import Bits, Floats, Ints
 from gorthaur_gym.envs.session import SESSION_TYPE
 from gorthaur_gym.envs.session_kernels import STEP, SessionState, play_stored_slate, prepare_round

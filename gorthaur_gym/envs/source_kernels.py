@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled import kernel
 from gorthaur_gym.compiled.round import Bits, Floats, Ints
 from gorthaur_gym.envs.reward_table import get_reward_probability
 

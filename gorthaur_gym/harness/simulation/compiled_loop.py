@@ -7,8 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from gorthaur_gym.compiled._numba.memory import load_struct
-from gorthaur_gym.compiled.jit import compile_for_python, kernel
+from gorthaur_gym.compiled import compile_for_python, kernel, load_struct
 from gorthaur_gym.compiled.program import call_end_episode_kernel
 from gorthaur_gym.compiled.round import MEMBER, Context, Floats, Ints
 from gorthaur_gym.compiled.runtime import (

@@ -130,7 +130,7 @@ def evaluate_run(
         },
         mean_rating=means.get("mean_rating"),
         ndcg=means.get("ndcg"),
-        record=RunRecord(dataset, all_rows, actions, rewards, available_arms),
+        record=RunRecord(dataset, all_rows, actions, rewards, available_arms, source.scenario),
         user_totals={
             name: (np.bincount(dataset.user_indices, total), user_round_counts)
             for name, total in row_totals.items()

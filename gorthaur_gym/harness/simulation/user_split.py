@@ -13,7 +13,7 @@ import numpy as np
 
 from gorthaur_gym.core.agent import resolve_horizon
 from gorthaur_gym.envs.table import TableEnv
-from gorthaur_gym.envs.user_split import Part, count_held_out_users
+from gorthaur_gym.envs.user_split import Part, UserRanking, count_held_out_users
 
 # If each row arrives once, tuning gets the users that the horizon leaves over, within these bounds.
 _MIN_TUNING_FRACTION, _MAX_TUNING_FRACTION = 0.2, 0.5
@@ -50,10 +50,7 @@ def split_env(env: gym.Env[Any, Any], horizon: int | None, holdout: float) -> En
                 f"tuning with arrival_order={scenario.arrival_order!r} needs separate users, "
                 f"but the dataset {table.dataset.name!r} has only {user_count}"
             )
-        return EnvSplit(
-            _select_users(env, ranking.select_part(0, tuning_count)),
-            _select_users(env, ranking.select_part(tuning_count, user_count)),
-        )
+        return _divide_users(env, ranking, tuning_count)
     if holdout:
         tuning_users = ranking.select_part(
             0, user_count - count_held_out_users(holdout, user_count)
@@ -62,9 +59,20 @@ def split_env(env: gym.Env[Any, Any], horizon: int | None, holdout: float) -> En
             _select_users(env, tuning_users),
             _replace_scenario(env, holdout_candidates=~tuning_users.rows),
         )
+    if protocol.episode_length and user_count > 1:
+        # Episode metrics are claims about new users. Equal halves have equal visits per user.
+        return _divide_users(env, ranking, user_count // 2)
     # Users return and the run itself learns from all of them, so none is a test user. A subset
     # would change the number of visits per user, on which the best settings depend.
     return EnvSplit(env, env)
+
+
+def _divide_users(env: gym.Env[Any, Any], ranking: UserRanking, tuning_count: int) -> EnvSplit:
+    parts = (
+        ranking.select_part(0, tuning_count),
+        ranking.select_part(tuning_count, ranking.user_count),
+    )
+    return EnvSplit(*(_select_users(env, part) for part in parts))
 
 
 def _select_users(env: gym.Env[Any, Any], users: Part) -> gym.Env[Any, Any]:
