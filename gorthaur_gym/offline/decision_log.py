@@ -7,12 +7,12 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gorthaur_gym.core.agent import Problem
+from gorthaur_gym.core.agent import Agent, Problem
 from gorthaur_gym.core.decisions import Decision, as_decision
 from gorthaur_gym.core.locking import lock_agent
 from gorthaur_gym.core.user_ids import UserId, hash_user_id, make_user_keywords
@@ -25,6 +25,15 @@ from gorthaur_gym.offline.stored_decisions import (
     open_database,
     read_decision_log,
 )
+
+
+class ServedAgent(Agent, Protocol):
+    """An agent that keeps its problem and reports its decisions, as the built-in ones do."""
+
+    @property
+    def problem(self) -> Any: ...
+
+    def decide_slate(self, *arguments: Any, **keywords: Any) -> list[Decision]: ...
 
 
 class _Catalog(NamedTuple):
@@ -44,6 +53,10 @@ class DecisionLog:
 
     Args:
         path: A file that ends with .db, .sqlite or .sqlite3. An existing log is continued.
+
+    Raises:
+        ValueError: If `path` has another suffix, or is a file that `DecisionLog` did not write.
+        FileNotFoundError: If the directory of `path` does not exist.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -56,14 +69,29 @@ class DecisionLog:
 
     def decide_slate(
         self,
-        agent: Any,
+        agent: ServedAgent,
         context: ArrayLike,
         n: int = 1,
         mask: ArrayLike | None = None,
         *,
         user_id: UserId | None = None,
     ) -> list[Decision]:
-        """Call `agent.decide_slate`, and record its decisions before its arms can change."""
+        """Call `agent.decide_slate`, and record its decisions before its arms can change.
+
+        Args:
+            agent: An agent with `decide_slate`, such as any built-in one, that has been reset.
+            context: The round's feature vector.
+            n: The number of slots.
+            mask: 1 for each arm that the round allows. Default: all arms that are not retired.
+            user_id: The id of the round's user.
+
+        Returns:
+            One decision for each slot, to pass to `record_reward`.
+
+        Raises:
+            ValueError: If the agent rejects an argument, or its features or arm names contradict
+                those in the log.
+        """
         with lock_agent(agent):
             decisions = agent.decide_slate(context, n, mask, **make_user_keywords(user_id))
             self.record_decisions(agent, context, decisions, mask, user_id=user_id)
@@ -71,14 +99,26 @@ class DecisionLog:
 
     def record_decisions(
         self,
-        agent: Any,
+        agent: ServedAgent,
         context: ArrayLike,
         decisions: Decision | Sequence[Decision],
         mask: ArrayLike | None = None,
         *,
         user_id: UserId | None = None,
     ) -> None:
-        """Record one round of `agent`, whose arms must not have changed since `decisions`."""
+        """Record one round of `agent`, whose arms must not have changed since `decisions`.
+
+        Args:
+            agent: The agent that made the decisions.
+            context: The context that the agent received.
+            decisions: The result of the agent's `decide` or `decide_slate`.
+            mask: The mask that the agent received.
+            user_id: The user id that the agent received.
+
+        Raises:
+            ValueError: If an argument is invalid, a decision is already recorded, or the agent's
+                features or arm names contradict those in the log. Nothing is then recorded.
+        """
         problem = agent.problem
         slate = list(
             map(as_decision, [decisions] if isinstance(decisions, Decision) else decisions)
@@ -86,15 +126,17 @@ class DecisionLog:
         vector = as_context(context, problem.n_features, problem.context_type)
         hash_user_id(user_id)  # validates it
         is_active = _get_active_arms(agent)
-        is_offered = is_active if mask is None else is_active & (as_mask(mask, problem.n_arms) == 1)
+        is_available = (
+            is_active if mask is None else is_active & (as_mask(mask, problem.n_arms) == 1)
+        )
         actions = [as_arm(decision.action, problem.n_arms) for decision in slate]
-        if not (0 < len(set(actions)) == len(actions) and is_offered[actions].all()):
+        if not (0 < len(set(actions)) == len(actions) and is_available[actions].all()):
             raise ValueError(f"decisions must have distinct available arms, not {actions}")
         values = (
             len(slate),
             vector.astype(vector.dtype.newbyteorder("<")).tobytes(),
             None if user_id is None else str(user_id),
-            *((None, None) if mask is None else _encode_mask(is_offered, is_active)),
+            *((None, None) if mask is None else _encode_mask(is_available, is_active)),
         )
         with self._lock:
             with self._begin_transaction() as connection:
@@ -113,7 +155,15 @@ class DecisionLog:
             self._catalog = catalog
 
     def record_reward(self, decision: Decision, reward: float) -> None:
-        """Record the reward of `decision`, at any time. It replaces an earlier reward."""
+        """Record the reward of `decision`, at any time. It replaces an earlier reward.
+
+        Args:
+            decision: A decision that this log has recorded.
+            reward: A number from 0 to 1.
+
+        Raises:
+            ValueError: If `reward` is out of range.
+        """
         values = int(as_decision(decision).ticket), as_reward(reward)
         with self._lock:
             self._connection.execute("INSERT OR REPLACE INTO rewards VALUES (?, ?)", values)
@@ -124,10 +174,17 @@ class DecisionLog:
         Args:
             slate_size: Keep this many first slots, of the slates that have them. Default: all
                 slots of all slates.
+
+        Returns:
+            A snapshot, which later calls do not change.
+
+        Raises:
+            ValueError: If the log has no such round, or a decision has no propensity.
         """
         return read_decision_log(self.path, slate_size)
 
     def close(self) -> None:
+        """Close the file. A `with` statement does this at its end."""
         with self._lock:
             self._connection.close()
 
@@ -165,9 +222,8 @@ class DecisionLog:
         execute = self._connection.execute
         names = tuple(name for (name,) in execute("SELECT name FROM arms ORDER BY arm"))
         is_active = np.zeros(len(names), bool)
-        is_active[[arm for (arm,) in execute("SELECT arm FROM lifetimes WHERE stop IS NULL")]] = (
-            True
-        )
+        rows = execute("SELECT arm FROM lifetimes WHERE stop IS NULL")
+        is_active[[arm for (arm,) in rows]] = True
         return _Catalog(-1, None, names, is_active)
 
     def _record_features(self, problem: Problem) -> None:
@@ -208,13 +264,13 @@ def _get_active_arms(agent: Any) -> NDArray[np.bool_]:
     return is_active
 
 
-def _encode_mask(is_offered: NDArray[Any], is_active: NDArray[Any]) -> tuple[Any, Any]:
-    """Return the offered arms and None, or None and the masked arms if those are fewer."""
-    offered, masked = (
+def _encode_mask(is_available: NDArray[Any], is_active: NDArray[Any]) -> tuple[Any, Any]:
+    """Return the available arms and None, or None and the masked arms if those are fewer."""
+    available, masked = (
         np.flatnonzero(flags).astype(ARM_INDEX_DTYPE).tobytes()
-        for flags in (is_offered, is_active & ~is_offered)
+        for flags in (is_available, is_active & ~is_available)
     )
-    return (offered, None) if len(offered) < len(masked) else (None, masked or None)
+    return (available, None) if len(available) < len(masked) else (None, masked or None)
 
 
 def _encode_row(matrix: NDArray[Any] | None, row: int) -> str | None:

@@ -40,22 +40,30 @@ class Log:
     `propensities` are matrices with a column per position. The actions of a short slate are
     padded with −1, and the rewards and propensities of those slots are ignored.
 
-    Attributes:
+    Args:
         contexts: An n×d matrix of finite numbers, or None for one constant feature.
         actions: The arm selected in each round, from 0 to `n_arms` − 1.
         rewards: The reward of each action, in [0, 1]; 0 for a slot that was not examined.
         propensities: The logging policy's probability of each action, given the earlier slots.
+        n_arms: The number of arms, k.
         marginal: Whether a propensity is instead the probability of the arm in its position.
         positions: For a log of single slots from larger slates, the position of each, from 0.
             Its propensities are marginal.
-        available, unavailable: A dense or sparse n×k binary matrix of the only arms that each
-            round allows, or of those that it excludes.
+        available: A dense or sparse n×k binary matrix of the only arms that each round allows.
+        unavailable: Likewise, the arms that each round excludes.
         lifetimes: Rows (arm, start, stop). An arm is available only in the rounds from `start` to
             `stop` − 1 of any of its rows.
+        ontology: The ontology of the features, for agents that compare situations.
         context_type: "binary" or "real". Default: "binary" if `contexts` has only 0 and 1.
         user_ids: An integer or a string for each round, for agents with `uses_user_id`.
-        arm_features, arm_categories, arm_names, feature_names, ontology: Passed to agents in
-            their `Problem`.
+        arm_features: A real matrix with a row for each arm.
+        arm_categories: A binary matrix with a row for each arm.
+        arm_names: The name of each arm, by which a trained agent's arms are matched.
+        feature_names: The name of each feature, by which a trained agent's features are matched.
+
+    Raises:
+        ValueError: If an array has another shape or a value out of range, or if an action is
+            unavailable or occurs twice in its slate.
 
     >>> len(Log([[0], [1]], actions=[2, 0], rewards=[1, 0], propensities=[0.5, 0.2], n_arms=3))
     2
@@ -114,14 +122,21 @@ class Log:
 
     @property
     def n_features(self) -> int:
+        """The number of features of a context."""
         return self.contexts.shape[1]
 
     def get_slots(self, name: str) -> NDArray[Any]:
-        """Return "actions", "rewards" or "propensities" with a column for each logged slot."""
+        """Return "actions", "rewards" or "propensities" with a column for each logged slot.
+
+        @private
+        """
         return getattr(self, name).reshape(len(self), -1)
 
     def locate_position(self, position: int, rounds: slice = slice(None)) -> tuple[Any, int]:
-        """Return the index of the slots at `position`, for an array [round in `rounds`, slot]."""
+        """Return the index of the slots at `position`, for an array [round in `rounds`, slot].
+
+        @private
+        """
         if self.positions is not None:
             return self.positions[rounds] == position, 0
         return self.slate_sizes[rounds] > position if self.has_short_slates else slice(
@@ -192,20 +207,39 @@ class Log:
         return list(takewhile(bool, candidates))
 
     def group_slots_by_arm(self) -> list[NDArray[np.intp]]:
-        """Return, for each arm, its ascending indices in the flattened `actions`."""
+        """Return, for each arm, its ascending indices in the flattened `actions`. @private"""
         ends = np.bincount(self.actions.ravel() - NO_ACTION, minlength=self.n_arms + 1).cumsum()
         return np.split(np.argsort(self.actions, axis=None, kind="stable"), ends[:-1])[1:]
 
     def iterate_blocks(self) -> Iterator[slice]:
-        """Yield ranges of rounds that bound the size of a per-arm and per-feature working array."""
+        """Yield ranges of rounds that bound the size of a per-arm and per-feature working array.
+
+        @private
+        """
         return iterate_blocks(len(self), self.slate_size * self.n_arms + self.n_features)
 
     def build_problem(self, horizon: int) -> Problem:
+        """Return the problem with which to reset an agent for this log.
+
+        Args:
+            horizon: The number of rounds that the agent should expect.
+
+        Returns:
+            The problem, with the log's arms, features and slate size.
+        """
         options = {name: getattr(self, name) for name in _PROBLEM_FIELDS}
         return Problem(self.n_features, horizon=horizon, **options)
 
     def slice_rows(self, start: int, stop: int | None = None) -> Self:
-        """Return the log of the non-empty range of rounds from `start` to `stop`."""
+        """Return the log of the non-empty range of rounds from `start` to `stop`.
+
+        Args:
+            start: The index of the first round.
+            stop: The index after the last round. Default: the end of the log.
+
+        Returns:
+            A log with the same arms and features.
+        """
         # The constructor would copy the arrays, which are read-only and can be shared.
         subset = object.__new__(type(self))
         vars(subset).update({each.name: getattr(self, each.name) for each in fields(self)})

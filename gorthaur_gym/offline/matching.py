@@ -205,7 +205,7 @@ def _find_arm_indices(
     labels: Sequence[str], arm_names: Sequence[str], description: str, hint: str = _ARMS_HINT
 ) -> NDArray[np.intp]:
     indices = match_names(labels, arm_names)
-    if unmatched := [labels[index] for index in np.flatnonzero(indices < 0)]:
+    if unmatched := [labels[index] for index in np.flatnonzero(indices < 0).tolist()]:
         cause = (
             f"some of {description} have the same name"
             if set(unmatched) & set(arm_names)

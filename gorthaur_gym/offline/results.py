@@ -71,7 +71,7 @@ def evaluate_positions(
         indexers = [rounds for rounds, _ in slots]
         frequencies = np.array([np.mean(log.slate_sizes > each) for each in range(log.slate_size)])
         layout = indexers, frequencies / frequencies.sum(), len(log)
-        common_positions = positions[: np.count_nonzero(frequencies >= _MIN_POSITION_FREQUENCY)]
+        common_positions = positions[: int((frequencies >= _MIN_POSITION_FREQUENCY).sum())]
         yield Evaluation(
             average_positions(terms, *layout).estimate_mean(),
             average_positions(differences, *layout).estimate_mean(lower_limit=-1),

@@ -112,7 +112,8 @@ class SlateWeighting:
         log, is_click = self.log, self.log.get_slots("rewards") > 0
         rounds = np.flatnonzero(log.slate_sizes < log.slate_size)
         chance = is_click[log.is_logged].mean() ** len(rounds)
-        return is_click[rounds, log.slate_sizes[rounds] - 1].all() and chance < _TRUNCATION_LEVEL
+        ends_with_click = is_click[rounds, log.slate_sizes[rounds] - 1]
+        return bool(ends_with_click.all() and chance < _TRUNCATION_LEVEL)
 
     def _has_position_trend(self) -> bool:
         """Test whether Des Raj's estimates of the arms' total reward vary with the slot."""
