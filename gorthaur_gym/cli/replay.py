@@ -2,22 +2,57 @@
 
 import math
 import re
-from pathlib import Path
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from gorthaur_gym.cli.app import app, create_console, print_table
+from gorthaur_gym.cli.dataset_options import add_options
 from gorthaur_gym.core.registry import make_agent
 from gorthaur_gym.core.validation import check_count
 from gorthaur_gym.tabular.paths import split_names
 
+# The options of `read_log`: a type and the help text.
+_READ_OPTIONS: dict[str, tuple[Any, ...]] = {
+    "column_names": (str, "All column names of a file without a header, as in item,click,prob."),
+    "action": (str, "Column of logged actions (items)."),
+    "reward": (str, "Column of rewards, from 0 to 1."),
+    "propensity": (str, "Column of the logged action's probability."),
+    "uniform": (bool, "Declare the logging policy uniformly random."),
+    "time": (str, "Column of timestamps or sequence numbers."),
+    "user": (str, "Column of user ids."),
+    "slate": (str, "Column of slate ids; one row per position."),
+    "position": (str, "Column of positions in the slate."),
+    "marginal": (bool, "Propensities are not conditional on earlier slots."),
+    "available": (str, "Column that lists the available items."),
+    "unavailable": (str, "Column that lists the excluded items."),
+    "lifetimes": (str, "File of item, available_from and available_until."),
+    "items": (str, "File with one row per item, which provides arm features and titles."),
+    "items_key": (str, "Id column of the items file, if its name differs."),
+    "items_column_names": (str, "All column names of an items file without a header."),
+    "unlisted": (str, "Items not in the items file: error (default) or missing."),
+    "shuffle": (bool, "Shuffle the rows."),
+    "context": (list[str], "Context columns, as in city,age. Default: all other columns."),
+    "ignore": (list[str], "Columns to exclude from the features."),
+    "categorical": (list[str], "Columns to encode as categorical."),
+    "tags": (list[str], "Columns of tag lists."),
+    "bins": (int, "Maximum number of bins for a numeric column. Default: 4."),
+    "numeric_encoding": (str, "Encoding of numbers and dates: bins (default) or standardize."),
+    "decimal": (str, "Decimal separator, . or , for ambiguous numbers such as 1,234."),
+    "encoding": (str, "Code page of the text files, such as cp1251."),
+    "arms": (str, "Action label of each arm: a,b,c or 1..18."),
+    "encoder": (str, "File of a saved context encoder."),
+    "ontology": (str, "File of the context's ontology."),
+}
 
-def _make_option(help_text: str, metavar: str = "COLUMN") -> Any:
-    return typer.Option(help=help_text, metavar=metavar, show_default=False)
+
+def _add_read_options(command: Callable[..., None]) -> Callable[..., None]:
+    return add_options(command, "read_options", _READ_OPTIONS)
 
 
 @app.command("replay")
+@_add_read_options
 def replay_log(
     log: Annotated[str, typer.Argument(help="CSV, Parquet or Excel file, or a DecisionLog.")],
     agents: Annotated[
@@ -28,50 +63,15 @@ def replay_log(
     ] = 0,
     seeds: Annotated[int, typer.Option(help="Runs per learning agent.")] = 5,
     seed: Annotated[int, typer.Option(help="First seed.")] = 0,
-    column_names: Annotated[
-        str | None, _make_option("All column names of a file without a header.", "A,B")
-    ] = None,
-    action: Annotated[str | None, _make_option("Logged action (item).")] = None,
-    reward: Annotated[str | None, _make_option("Reward, from 0 to 1.")] = None,
-    propensity: Annotated[str | None, _make_option("Probability of the logged action.")] = None,
-    uniform: Annotated[
-        bool, typer.Option("--uniform", help="Declare the logging policy uniformly random.")
-    ] = False,
-    time: Annotated[str | None, _make_option("Timestamp or sequence number.")] = None,
-    user: Annotated[str | None, _make_option("User id.")] = None,
-    slate: Annotated[str | None, _make_option("Slate id; one row per position.")] = None,
-    position: Annotated[str | None, _make_option("Position in the slate.")] = None,
-    marginal: Annotated[
-        bool, typer.Option("--marginal", help="Propensities are not conditional on earlier slots.")
-    ] = False,
     click_model: Annotated[
-        str | None, _make_option("For slates: independent, position or cascade.", "NAME")
+        str | None, typer.Option(help="For slates: independent, position or cascade.")
     ] = None,
     examination: Annotated[
-        str | None, _make_option("Examination probability of each position.", "P,Q")
+        str | None, typer.Option(help="Examination probability of each position, as in 1,0.6.")
     ] = None,
-    available: Annotated[str | None, _make_option("List of the available items.")] = None,
-    unavailable: Annotated[str | None, _make_option("List of the excluded items.")] = None,
-    lifetimes: Annotated[
-        str | None, _make_option("Table of item, available_from and available_until.", "FILE")
-    ] = None,
-    shuffle: Annotated[bool, typer.Option("--shuffle", help="Shuffle the rows.")] = False,
-    context: Annotated[
-        list[str] | None, _make_option("Context columns. Default: all other columns.", "A,B")
-    ] = None,
-    ignore: Annotated[list[str] | None, _make_option("Columns to exclude.", "A,B")] = None,
-    categorical: Annotated[list[str] | None, _make_option("Categorical columns.", "A,B")] = None,
-    bins: Annotated[int, typer.Option(help="Maximum bins for a numeric column.")] = 4,
-    numeric_encoding: Annotated[
-        str, typer.Option(help="For numeric columns: bins or standardize.")
-    ] = "bins",
-    decimal: Annotated[str | None, _make_option("Decimal separator.", "MARK")] = None,
-    arms: Annotated[
-        str | None, _make_option("Action label of each arm: a,b,c or 1..18.", "A,B")
-    ] = None,
-    encoder: Annotated[Path | None, _make_option("Saved context encoder.", "FILE")] = None,
-    ontology: Annotated[Path | None, _make_option("Ontology of the context.", "FILE")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+    *,
+    read_options: dict[str, Any],
 ) -> None:
     """Estimate agents' mean reward from logged feedback (off-policy evaluation)."""
     from gorthaur_gym.offline.events import read_log
@@ -79,33 +79,13 @@ def replay_log(
     from gorthaur_gym.offline.stored_decisions import is_decision_log_path
 
     agent_instances = [make_agent(agent) for agent in agents]
-    read_options: dict[str, Any] = {
-        "column_names": None if column_names is None else split_names(column_names),
-        "action": action,
-        "reward": reward,
-        "propensity": propensity,
-        "uniform": uniform,
-        "time": time,
-        "user": user,
-        "slate": slate,
-        "position": position,
-        "marginal": marginal,
-        "available": available,
-        "unavailable": unavailable,
-        "lifetimes": lifetimes,
-        "shuffle": shuffle,
-        "context": None if context is None else _split_items(context),
-        "ignore": tuple(_split_items(ignore)),
-        "categorical": tuple(_split_items(categorical)),
-        "bins": bins,
-        "numeric_encoding": numeric_encoding,
-        "decimal": decimal,
-        "arms": None if arms is None else _parse_arms(arms),
-        "encoder": encoder,
-        "ontology": ontology,
+    parsers: dict[str, Callable[[Any], object]] = {
+        **dict.fromkeys(("column_names", "items_column_names"), split_names),
+        **dict.fromkeys(("context", "ignore", "categorical", "tags"), _split_items),
+        "arms": _parse_arms,
     }
-    defaults = read_log.__kwdefaults__ or {}
-    read_options = {name: value for name, value in read_options.items() if value != defaults[name]}
+    for name in parsers.keys() & read_options:
+        read_options[name] = parsers[name](read_options[name])
     events = None if is_decision_log_path(log) else read_log(log, **read_options)
     table = replay(
         events or log,
@@ -115,7 +95,7 @@ def replay_log(
         seed=seed,
         click_model=click_model,
         examination=None if examination is None else _parse_probabilities(examination),
-        **({} if events else read_options),  # `replay` rejects them
+        **({} if events else read_options),
     )
     if as_json:
         print(table.to_json(orient="records", indent=2, double_precision=15))
@@ -125,9 +105,9 @@ def replay_log(
     _print_estimates(table)
 
 
-def _split_items(texts: list[str] | None) -> list[str]:
+def _split_items(texts: list[str]) -> list[str]:
     """Split comma-separated `texts`. An item that contains a comma must be double-quoted."""
-    return [item for text in texts or [] for item in split_names(text) if item]
+    return [item for text in texts for item in split_names(text) if item]
 
 
 def _parse_probabilities(text: str) -> list[float]:
@@ -163,6 +143,8 @@ def _print_log_summary(events: Any) -> None:
     output.print("; ".join(f"{role}: {roles[role]}" for role in listed_roles))
     context = events.encoder.columns if events.encoder else events.context
     output.print(f"context: {format_names(context, 8) or '(none)'}")
+    item_features = events.item_fields.get("arm_features")
+    output.print(f"item features: {'(none)' if item_features is None else item_features.shape[1]}")
     for reason in dict.fromkeys(events.left_out.values()):
         columns = [name for name in events.left_out if events.left_out[name] == reason]
         output.print(f"excluded ({reason}): {format_names(columns, 3)}")

@@ -42,6 +42,7 @@ def read_catalog(
     rows: NDArray[np.intp],
     action_labels: list[str],
     lifetimes: Source | None,
+    encoding: str | None,
 ) -> Catalog:
     """Read the masks of the rounds whose rows, by position, are `rows`."""
     lists = {
@@ -53,7 +54,8 @@ def read_catalog(
     for _, item_lists in lists.values():
         known_labels.update(*item_lists)
     if lifetimes is not None:
-        items, ranges = _read_lifetimes(lifetimes, table, roles, rows)
+        lifetime_table = read_table(lifetimes, "item", encoding=encoding, role="lifetimes")
+        items, ranges = _parse_lifetimes(lifetime_table, table, roles, rows)
         known_labels.update(items)
     check_count(f"the number of items in {table.attrs['source']}", len(known_labels), 1, MAX_ARMS)
     labels = sorted(known_labels, key=get_natural_sort_key)
@@ -87,14 +89,13 @@ def _split_lists(
     return codes, lists
 
 
-def _read_lifetimes(
-    source: Source, log_table: pd.DataFrame, roles: dict[str, str], rows: NDArray[np.intp]
+def _parse_lifetimes(
+    table: pd.DataFrame, log_table: pd.DataFrame, roles: dict[str, str], rows: NDArray[np.intp]
 ) -> tuple[list[str], NDArray[np.intp]]:
-    """Return the item and the range of rounds of each row of `source` that overlaps the log."""
+    """Return the item and the range of rounds of each row of `table` that overlaps the log."""
     if "time" not in roles:
         raise ValueError("lifetimes needs the log's time column; set time")
     times = read_times(log_table, roles["time"], roles.get("time of day"))[rows].min(axis=1)
-    table = read_table(source, "item", role="lifetimes")
     start_column, stop_column = (
         next(iter(find_columns(table, [name])), None) or find_column(table, name)
         for name in _BOUND_COLUMNS

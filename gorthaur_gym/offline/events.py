@@ -1,21 +1,22 @@
 """Reading and validation of a table of logged rounds."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gorthaur_gym.core.validation import check_choice, check_count, check_flag
-from gorthaur_gym.datasets.arguments import as_ontology
+from gorthaur_gym.core.validation import check_count, check_flag
+from gorthaur_gym.datasets.joins import read_side_table
 from gorthaur_gym.datasets.matrices import make_read_only
-from gorthaur_gym.encoding import NUMERIC_ENCODINGS
+from gorthaur_gym.datasets.options import InteractionOptions
 from gorthaur_gym.encoding.encoder import Encoder
 from gorthaur_gym.offline.availability import read_catalog
 from gorthaur_gym.offline.intervals import Floats
+from gorthaur_gym.offline.items import encode_items
 from gorthaur_gym.offline.layout import find_slate_differences, group_slates, read_positions
 from gorthaur_gym.offline.log import MAX_ARMS, NO_ACTION
 from gorthaur_gym.offline.masks import ActionMasks
@@ -31,12 +32,14 @@ from gorthaur_gym.offline.roles import (
 )
 from gorthaur_gym.offline.screening import detect_leakage, is_grouped_by_outcome
 from gorthaur_gym.offline.timestamps import sort_by_time
+from gorthaur_gym.situations import Ontology
 from gorthaur_gym.tabular.columns import (
     as_name_list,
     check_no_totals,
     factorize_column,
     find_column,
     get_concept_columns,
+    match_columns,
     raise_for_rows,
 )
 from gorthaur_gym.tabular.reading import Source, read_table
@@ -61,6 +64,9 @@ class Events:
         is_context_explicit: Whether the caller listed the context columns.
         left_out: For each column that was excluded from the context, the reason.
         order: A description of the row order.
+        options: The options for encoding the context.
+        item_fields: The `arm_features`, `arm_categories` and `arm_names` that the items table has,
+            for `arms` or else for `labels`.
     """
 
     table: pd.DataFrame
@@ -75,11 +81,9 @@ class Events:
     order: str
     arms: list[str] | None
     encoder: Encoder | None
-    bins: int
-    categorical: list[str]
-    ontology: Any
+    options: InteractionOptions
+    item_fields: dict[str, Any]
     masks: ActionMasks
-    numeric_encoding: str = "bins"
     user_ids: NDArray[np.object_] | None = None
     marginal: bool = False
     positions: NDArray[np.intp] | None = None
@@ -114,47 +118,90 @@ def read_log(
     available: str | None = None,
     unavailable: str | None = None,
     lifetimes: Source | None = None,
+    items: Source | None = None,
+    items_key: str | None = None,
+    items_column_names: Sequence[str] | None = None,
+    unlisted: str = "error",
     shuffle: bool = False,
     context: str | Iterable[str] | None = None,
     ignore: str | Iterable[str] = (),
     categorical: str | Iterable[str] = (),
+    tags: str | Iterable[str] = (),
     bins: int = 4,
     numeric_encoding: str = "bins",
     decimal: str | None = None,
-    arms: Iterable[Any] | None = None,
+    encoding: str | None = None,
+    arms: Iterable[str | int] | None = None,
     encoder: Encoder | str | os.PathLike[str] | None = None,
-    ontology: Any = None,
+    ontology: Ontology | Source | None = None,
 ) -> Events:
     """Read a CSV, Parquet or Excel file, or a DataFrame, with one row per logged action.
 
     Args:
+        source: The path or the DataFrame.
         column_names: The names of all columns, in order, for a file without a header.
-        action, reward, propensity, time: Column names. Default: detected from the header.
+        action: The column of items. Default: detected from the header.
+        reward: The column of rewards, from 0 to 1 or Boolean. Default: detected likewise.
+        propensity: The column of each action's probability. Default: detected likewise.
+        time: The column that orders the rows. Default: detected likewise.
         user: The column of user ids, for agents with `uses_user_id`. Default: none.
         slate: The column of slate ids. Each slate has one row for each of its positions, and its
             propensities are conditional on the earlier slots.
         position: The column of positions, from 0 or from 1. Default: with `slate`, detected from
             the header. Without `slate`, rows are separate rounds with marginal propensities.
         marginal: Declare that a propensity is the probability of the item in its position.
-        available, unavailable: A column that lists the only items that a round allows, or those
-            that it excludes, such as `a|b` or `["a", "b"]`. A slate's first position has its mask.
+        available: A column that lists the only items that a round allows, such as `a|b` or
+            `["a", "b"]`. A slate's first position has its mask.
+        unavailable: A column that lists the items that a round excludes, in the same format.
         lifetimes: A table with the columns `item`, `available_from` and `available_until`, in the
             format of the time column. The end is exclusive, and an empty bound is open. An item
             may have several rows, and without any it is never available.
+        items: A table with one row per item. Its columns become the arms' features. Its `title` or
+            `name` column instead matches the arms of an agent that was trained with those names.
+        items_key: The id column of `items`. Default: the one named like `action`, or else a name
+            such as `item_id` or `id`.
+        items_column_names: `column_names` for `items`.
+        unlisted: For an item that is not in `items`: "error", or "missing" values.
         uniform: Declare the logging policy uniformly random, for a log without propensities.
         shuffle: Replay the rows in a fixed random order.
         context: The columns that were observed before the action was selected. Default: all
             other columns, except those that leak the action or the reward.
-        ignore, categorical, bins, numeric_encoding, decimal: See `Encoder.fit`.
+        ignore: Columns of the log or of `items` to exclude from the features.
+        categorical: Columns in which each value is a category. See `gorthaur_gym.Encoder.fit`.
+        tags: Columns of tag lists, such as `11,24`.
+        bins: The maximum number of bins for a column of numbers or dates.
+        numeric_encoding: For numbers and dates: one-hot quantile "bins", or "standardize".
+        decimal: The decimal mark, "." or ",", for ambiguous numbers such as 1,234.
+        encoding: The codec of the text files, if it is neither Unicode nor Windows-1252.
         arms: The action label of each arm, in arm order.
         encoder: An `Encoder` for the context columns, or the path of a saved one.
         ontology: An `Ontology` or its path. Columns named after its trees contain its concepts.
+
+    Returns:
+        The validated rounds in replay order, to pass to `gorthaur_gym.replay`.
+
+    Raises:
+        ValueError: If a column is missing or ambiguous, a cell is invalid, or the options conflict.
+            The message names the row and the column.
+        FileNotFoundError: If a file does not exist.
     """
     for name, flag in ("uniform", uniform), ("shuffle", shuffle), ("marginal", marginal):
         check_flag(name, flag)
     if shuffle and lifetimes is not None:
         raise ValueError("shuffle cannot be combined with lifetimes, which need the order of time")
-    check_choice("numeric_encoding", numeric_encoding, NUMERIC_ENCODINGS)
+    options = InteractionOptions(
+        items_key=items_key,
+        items_column_names=items_column_names,
+        unlisted=unlisted,
+        ignore=as_name_list(ignore),
+        categorical=as_name_list(categorical),
+        tags=as_name_list(tags),
+        bins=bins,
+        numeric_encoding=numeric_encoding,
+        decimal=decimal,
+        encoding=encoding,
+        ontology=ontology,
+    )
     arguments = {
         "action": action,
         "reward": reward,
@@ -168,7 +215,7 @@ def read_log(
     }
     explicit_roles = {role: name for role, name in arguments.items() if name is not None}
     table = read_table(
-        source, list(explicit_roles.values()), names=column_names, decimal=decimal, role="log"
+        source, list(explicit_roles.values()), names=column_names, role="log", **options.text_format
     )
     check_no_totals(table, *table.columns)
     roles = find_roles(table, explicit_roles, uniform)
@@ -187,7 +234,7 @@ def read_log(
     slots = rows.reshape(len(rows), -1)
     has_positions = slate is None and position is not None
 
-    catalog = read_catalog(table, roles, slots, labels, lifetimes)
+    catalog = read_catalog(table, roles, slots, labels, lifetimes, encoding)
     actions = pd.Index(catalog.labels).get_indexer(labels).astype(np.int32)[actions]
     is_masked = np.empty(len(table), bool)
     is_masked[slots] = ~catalog.masks.find_available_actions(actions[slots])
@@ -200,12 +247,17 @@ def read_log(
             round_actions, catalog.masks, marginal, source_name
         )
 
-    context_columns, excluded_columns = _select_context(
-        table, roles, context, ignore, actions, rewards, slots
+    item_table, item_fields = read_side_table(items, "item", roles["action"], options), {}
+    if item_table:
+        item_fields = encode_items(item_table, arm_labels or catalog.labels, options, list(table))
+    columns = [*table, *(item_table.table if item_table else ())]
+    ignored, categorical, tags = (
+        match_columns(names, columns, table.attrs["source"])
+        for names in (options.ignore, options.categorical, options.tags)
     )
-    ontology = as_ontology(ontology)
-    categorical_columns = _resolve_columns(table, categorical) + get_concept_columns(
-        table, ontology
+    categorical = [*categorical, *get_concept_columns(table, options.ontology)]
+    context_columns, excluded_columns = _select_context(
+        table, roles, context, ignored, actions, rewards, slots
     )
     if not isinstance(encoder, Encoder | None):
         encoder = Encoder.load(encoder)
@@ -222,10 +274,8 @@ def read_log(
         order=order,
         arms=arm_labels,
         encoder=encoder,
-        bins=bins,
-        categorical=categorical_columns,
-        ontology=ontology,
-        numeric_encoding=numeric_encoding,
+        options=replace(options, categorical=categorical, tags=tags),
+        item_fields=item_fields,
         user_ids=None if user is None else read_user_ids(table, roles["user"])[slots[:, 0]],
         masks=catalog.masks,
         marginal=marginal or has_positions,
@@ -247,22 +297,19 @@ def _order_rows(
     return order, rows[sort_by_time(table, roles["time"], roles.get("time of day"))]
 
 
-def _resolve_columns(table: pd.DataFrame, names: str | Iterable[str]) -> list[str]:
-    return [find_column(table, name) for name in as_name_list(names)]
-
-
 def _select_context(
     table: pd.DataFrame,
     roles: dict[str, str],
     context: str | Iterable[str] | None,
-    ignore: str | Iterable[str],
+    ignored: Collection[str],
     actions: NDArray[np.int32],
     rewards: Floats,
     slots: NDArray[np.intp],
 ) -> tuple[list[str], dict[str, str]]:
     """Return the context columns, and the reason for each automatically excluded column."""
-    ignored = _resolve_columns(table, ignore)
-    columns = _resolve_columns(table, () if context is None else context)
+    columns = [
+        find_column(table, name) for name in as_name_list(() if context is None else context)
+    ]
     for column in (*columns, *([roles["user"]] if "user" in roles else ())):
         if column not in (*ignored, *(roles.get(role) for role in OUTCOME_ROLES)):
             differs = find_slate_differences(table, column, slots)

@@ -7,16 +7,22 @@ from itertools import takewhile
 from typing import Annotated, Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gorthaur_gym.core.agent import Problem, as_arm_matrix
 from gorthaur_gym.core.fields import IntegerRange, validate_fields
 from gorthaur_gym.core.user_ids import NO_USER, hash_user_id
 from gorthaur_gym.core.validation import check_count, check_flag
-from gorthaur_gym.datasets.matrices import as_context_matrix, get_context_type, make_read_only
+from gorthaur_gym.datasets.matrices import (
+    Array,
+    as_context_matrix,
+    get_context_type,
+    make_read_only,
+)
 from gorthaur_gym.offline.intervals import Floats
 from gorthaur_gym.offline.masks import ActionMasks, iterate_blocks
 from gorthaur_gym.offline.support import SupportViolations
+from gorthaur_gym.situations import Ontology
 
 MAX_ARMS = 100_000
 MAX_SLATE_SIZE = 100
@@ -69,22 +75,22 @@ class Log:
     2
     """
 
-    contexts: Any
-    actions: Any
-    rewards: Any
-    propensities: Any
+    contexts: Array
+    actions: Array
+    rewards: Array
+    propensities: Array
     _: KW_ONLY
     n_arms: Annotated[int, IntegerRange(1, MAX_ARMS)]
     marginal: bool = False
-    positions: Any = None
-    available: Any = None
-    unavailable: Any = None
-    lifetimes: Any = None
-    ontology: Any = None
-    context_type: Any = None
-    user_ids: Any = None
-    arm_features: Any = None
-    arm_categories: Any = None
+    positions: Array = None
+    available: ArrayLike | None = None
+    unavailable: ArrayLike | None = None
+    lifetimes: ArrayLike | None = None
+    ontology: Ontology | None = None
+    context_type: str | None = None
+    user_ids: Array = None
+    arm_features: ArrayLike | None = None
+    arm_categories: ArrayLike | None = None
     arm_names: Sequence[str] = ()
     feature_names: Sequence[str] = ()
     slate_size: int = field(init=False)

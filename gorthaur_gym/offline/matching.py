@@ -17,6 +17,7 @@ from gorthaur_gym.core.capabilities import get_capabilities
 from gorthaur_gym.core.training import get_training_problems, iterate_nested_agents
 from gorthaur_gym.core.validation import check_size
 from gorthaur_gym.datasets.alignment import apply_trained_encoder, get_explicit_names
+from gorthaur_gym.datasets.arguments import as_ontology
 from gorthaur_gym.datasets.matrices import scatter_columns
 from gorthaur_gym.datasets.names import format_names, match_names
 from gorthaur_gym.encoding import CONSTANT_FEATURE
@@ -50,8 +51,13 @@ class _AlignmentError(Exception):
     """The log does not match an agent's schema."""
 
 
-def align_logs(source: Events | Log, agents: Sequence[Agent]) -> list[Log]:
-    """Return a `Log` for each agent. Agents with equal schemas share one instance."""
+def align_logs(
+    source: Events | Log, agents: Sequence[Agent], titles: Sequence[str] = ()
+) -> list[Log]:
+    """Return a `Log` for each agent. Agents with equal schemas share one instance.
+
+    `titles` are alternative names for the arms of a `Log`.
+    """
     schemas: list[AgentSchema | None] = []
     logs: list[Log] = []
     for agent in agents:
@@ -59,7 +65,7 @@ def align_logs(source: Events | Log, agents: Sequence[Agent]) -> list[Log]:
             if (schema := _infer_schema(agent)) in schemas:
                 logs.append(logs[schemas.index(schema)])
             elif isinstance(source, Log):
-                logs.append(_reorder_log(source, schema or AgentSchema()))
+                logs.append(_reorder_log(source, schema or AgentSchema(), titles))
             else:
                 logs.append(_build_log(source, schema))
         except _AlignmentError as error:
@@ -70,26 +76,33 @@ def align_logs(source: Events | Log, agents: Sequence[Agent]) -> list[Log]:
 
 
 def _build_log(events: Events, schema: AgentSchema | None) -> Log:
-    options = _renumber_arms(events, *_align_arms(events, schema))
+    indices, arm_count = _align_arms(events, schema)
+    options = _renumber_arms(events, indices, arm_count)
+    item_indices = np.arange(arm_count) if events.arms else indices
+    options |= _renumber_matrices(events.item_fields, item_indices, arm_count)
     for name in ("rewards", "propensities", "user_ids", "marginal", "positions"):
         options[name] = getattr(events, name)
     if schema is not None:
         return Log(_align_contexts(events, schema), **options)
     contexts, feature_names = _build_default_contexts(events)
-    ontology = events.ontology.with_features(feature_names) if events.ontology else None
+    ontology = as_ontology(events.options.ontology)
+    ontology = ontology and ontology.with_features(feature_names)
     return Log(contexts, ontology=ontology, arm_names=events.arms or events.labels, **options)
 
 
-def _reorder_log(log: Log, schema: AgentSchema) -> Log:
+def _reorder_log(log: Log, schema: AgentSchema, titles: Sequence[str]) -> Log:
     """Return `log` with the arms and features of `schema`, which match by name or else by index."""
     changes: dict[str, Any] = {}
     names, arm_count = get_explicit_names("arm", log.arm_names), schema.n_arms or log.n_arms
-    if names and schema.arm_names and names != schema.arm_names:
+    indices = _match_titles(titles, schema)
+    if indices is None and names and schema.arm_names not in ((), names):
         names, known_names = map(_fill_empty_names, (names, schema.arm_names))
         indices = _find_arm_indices(names, known_names, "its arms", "add it with add_arms")
+    if indices is None and arm_count > log.n_arms:
+        indices = np.arange(log.n_arms)
+    if indices is not None:
         changes = _renumber_arms(log, indices, arm_count) | {"arm_names": schema.arm_names}
-    elif arm_count > log.n_arms:
-        changes = _renumber_arms(log, np.arange(log.n_arms), arm_count) | {"arm_names": ()}
+        changes |= _renumber_matrices(vars(log), indices, arm_count)
     names = get_explicit_names("feature", log.feature_names)
     if names and schema.feature_names not in ((), names):
         columns = match_names(schema.feature_names, names)
@@ -114,11 +127,25 @@ def _renumber_arms(
 ) -> dict[str, Any]:
     """Return the arguments of a `Log` in which arm i of `source` is arm `new_indices[i]`."""
     options = source.masks.renumber_arms(new_indices, arm_count).get_constraints()
-    for name in ARM_FIELDS:
-        if (matrix := getattr(source, name, None)) is not None:
-            options[name] = scatter_columns(matrix.T, new_indices, arm_count).T
     actions = np.where(source.actions == NO_ACTION, NO_ACTION, new_indices[source.actions])
     return options | {"actions": actions, "n_arms": arm_count}
+
+
+def _renumber_matrices(
+    fields: dict[str, Any], new_indices: NDArray[np.intp], arm_count: int
+) -> dict[str, Any]:
+    """Return the per-arm matrices among `fields`, with row i moved to `new_indices[i]`."""
+    return {
+        name: scatter_columns(fields[name].T, new_indices, arm_count).T
+        for name in ARM_FIELDS
+        if fields.get(name) is not None
+    }
+
+
+def _match_titles(titles: Sequence[str], schema: AgentSchema) -> NDArray[np.intp] | None:
+    """Return the arm index of each title, or None unless each names a different arm."""
+    indices = match_names(titles, schema.arm_names)
+    return indices if 0 < len(titles) == len(set(indices.tolist()) - {-1}) else None
 
 
 def _infer_schema(agent: Any) -> AgentSchema | None:
@@ -168,7 +195,9 @@ def _align_arms(events: Events, schema: AgentSchema | None) -> tuple[NDArray[np.
     if schema is None:
         return np.arange(len(labels)), len(labels)
 
-    indices = _parse_arm_indices(labels, schema)
+    indices = _match_titles(events.item_fields.get("arm_names", ()), schema)
+    if indices is None:
+        indices = _parse_arm_indices(labels, schema)
     if indices is not None:
         return indices, schema.n_arms or int(indices.max()) + 1
     if schema.arm_names:
@@ -224,13 +253,22 @@ def _build_default_contexts(events: Events) -> tuple[NDArray[Any], Sequence[str]
     if events.encoder:
         return _apply_encoder(events, events.encoder), events.encoder.feature_names
     columns = sorted(events.context, key=get_natural_sort_key)
-    categorical = [name for name in columns if name in events.categorical]
-    binary = [name for name in columns if name not in categorical and _is_binary(events, name)]
+    options = events.options
+    categorical, tags = (
+        [name for name in columns if name in names] for names in (options.categorical, options.tags)
+    )
+    binary = [
+        name for name in columns if name not in categorical + tags and _is_binary(events, name)
+    ]
     if binary == columns:
         return _read_binary_columns(events, binary), binary or [CONSTANT_FEATURE]
     table = events.table[[name for name in columns if name not in binary]]
     encoder = Encoder.fit(
-        table, bins=events.bins, numeric_encoding=events.numeric_encoding, categorical=categorical
+        table,
+        bins=options.bins,
+        numeric_encoding=options.numeric_encoding,
+        categorical=categorical,
+        tags=tags,
     )
     contexts = np.hstack([_read_binary_columns(events, binary), encoder.apply(table)])
     return contexts, [*binary, *encoder.feature_names]

@@ -13,6 +13,7 @@ from gorthaur_gym.core.capabilities import get_capabilities
 from gorthaur_gym.core.metrics import compute_diversity
 from gorthaur_gym.core.registry import make_agent
 from gorthaur_gym.core.validation import check_count, check_number
+from gorthaur_gym.datasets.options import InteractionOptions
 from gorthaur_gym.offline.decision_log import DecisionLog
 from gorthaur_gym.offline.estimators import WeightedRewards
 from gorthaur_gym.offline.evaluation import (
@@ -23,6 +24,7 @@ from gorthaur_gym.offline.evaluation import (
 )
 from gorthaur_gym.offline.events import Events, read_log
 from gorthaur_gym.offline.intervals import Estimate, pool_estimates
+from gorthaur_gym.offline.items import ITEM_OPTIONS, attach_items
 from gorthaur_gym.offline.log import Log
 from gorthaur_gym.offline.matching import align_logs
 from gorthaur_gym.offline.results import (
@@ -37,6 +39,7 @@ from gorthaur_gym.offline.results import (
 from gorthaur_gym.offline.reward_model import RewardModel
 from gorthaur_gym.offline.slates import SlateWeighting
 from gorthaur_gym.offline.stored_decisions import is_decision_log_path, read_decision_log
+from gorthaur_gym.tabular.reading import Source
 
 _MIN_ROUNDS_PER_ARM = 10
 _MAX_SEEDS = 10_000
@@ -49,7 +52,7 @@ _ESTIMATORS = {
 
 
 def replay(
-    log: Any,
+    log: Source | Events | Log | DecisionLog,
     agents: Agent | str | Sequence[Agent | str],
     *,
     train: float = 0.0,
@@ -57,7 +60,8 @@ def replay(
     seed: int = 0,
     click_model: str | None = None,
     examination: Sequence[float] | None = None,
-    **read_options: Any,
+    items: Source | None = None,
+    **read_options: object,
 ) -> pd.DataFrame:
     """Estimate each agent's accuracy from a log. The agents are copied, and not modified.
 
@@ -77,13 +81,20 @@ def replay(
             propensities are marginal, which excludes "cascade".
         examination: For the "position" model, the probability that each position is examined.
             Default: 1 / log₂(position + 1), as in the environments.
-        read_options: Passed to `read_log`, such as `action="item"` or `uniform=True`.
+        items: A table with one row per item, whose columns become the arms' features. For a `Log`
+            or a `DecisionLog`, its ids are the arm names, or else the arm indices.
+        **read_options: Passed to `read_log`, such as `action="item"` or `uniform=True`. A `Log`
+            or a `DecisionLog` takes only those that apply to `items`.
 
     Returns:
         One row per agent and estimator: `accuracy` with its 95% interval from `low` to `high`,
         `effective_size`, `rounds`, `diversity`, `uncovered`, a `note`, and the `difference` from
         the logging policy with its interval. For slates, one such row has the `position` "all"
         and a `slate_reward`, and one follows for each position from "1".
+
+    Raises:
+        ValueError: If the log or an option is invalid, or a trained agent's arms or features
+            cannot be matched to the log's.
 
     >>> clicks = pd.DataFrame({"action": ["a", "b", "b", "a"] * 50, "reward": [1, 0, 0, 1] * 50})
     >>> replay(clicks, "ucb1", train=0.5, uniform=True).accuracy.round(2).tolist()
@@ -96,7 +107,7 @@ def replay(
     agent_copies = [copy.deepcopy(make_agent(spec)) for spec in agent_specs]
     if not agent_copies:
         raise ValueError("agents must contain at least one agent")
-    logs = _load_logs(log, agent_copies, read_options)  # validates every agent before any run
+    logs = _load_logs(log, agent_copies, items, read_options)  # validates all before any run
 
     round_count = len(logs[0])
     train_count = round(train * round_count)
@@ -128,15 +139,22 @@ def replay(
     return pd.DataFrame(rows)
 
 
-def _load_logs(log: Any, agents: list[Agent], read_options: dict[str, Any]) -> list[Log]:
+def _load_logs(
+    log: Any, agents: list[Agent], items: Source | None, options: dict[str, Any]
+) -> list[Log]:
     if isinstance(log, DecisionLog):
         log = log.read_rounds()
     elif is_decision_log_path(log):
         log = read_decision_log(log)
     if not isinstance(log, Log | Events):
-        return align_logs(read_log(log, **read_options), agents)
-    if read_options:
-        raise ValueError(f"log is already parsed, so {', '.join(read_options)} cannot be set")
+        return align_logs(read_log(log, items=items, **options), agents)
+    names = [*options] if items is None else [*options, "items"]
+    accepted_names = ("items", *ITEM_OPTIONS) if isinstance(log, Log) and "items" in names else ()
+    if rejected_names := [name for name in names if name not in accepted_names]:
+        raise ValueError(f"log is already parsed, so {', '.join(rejected_names)} cannot be set")
+    if items is not None and isinstance(log, Log):
+        log, titles = attach_items(log, items, InteractionOptions(**options))
+        return align_logs(log, agents, titles)
     return align_logs(log, agents)
 
 
