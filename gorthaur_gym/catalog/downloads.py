@@ -1,12 +1,13 @@
 """Download, import and checksum verification of the files in the data directory."""
 
+import hashlib
 import logging
 import os
-import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from io import BytesIO
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from zipfile import ZipFile
 
 import pooch
 
@@ -33,7 +34,7 @@ def get_status(name: str) -> str:
     """Return "present", "missing" or "corrupt" for the dataset `name`."""
     files = get_source(name).files
     existing_files = [file for file in files if _get_path(file).is_file()]
-    if not all(_has_valid_checksum(_get_path(file), file) for file in existing_files):
+    if not all(_has_valid_checksum(_get_path(file).read_bytes(), file) for file in existing_files):
         return "corrupt"
     return "present" if len(existing_files) == len(files) else "missing"
 
@@ -44,7 +45,7 @@ def fetch_files(name: str) -> list[Path]:
     for file in source.files:
         path = _get_path(file)
         if path.is_file():
-            _verify_checksum(path, file, " Move or delete it to download it again.")
+            _read_verified(path, file, " Move or delete it to download it again.")
         elif source.request_instructions:
             raise MissingDataError(
                 f"{path.name} is missing from {path.parent}. {source.request_instructions}",
@@ -64,22 +65,16 @@ def import_files(name: str, paths: Iterable[Path]) -> None:
     """Verify a dataset's files in `paths`, and copy them to the data directory."""
     source, path_by_name = get_source(name), index_files(paths)
     if source.archive and (archive_path := path_by_name.get(source.archive.path)):
-        _verify_checksum(archive_path, source.archive)
-        with TemporaryDirectory() as directory:
-            _make_unzip_processor(source, directory)(str(archive_path), "download", None)
-            _store_files(_find_extracted_files(source, directory))
+        _store_files(_extract_files(source, _read_verified(archive_path, source.archive)))
         return
-    input_paths = {}
-    for file in source.files:
-        target_path = _get_path(file)
-        input_paths[file] = path_by_name.get(target_path.name.casefold(), target_path)
-        if not input_paths[file].is_file():
-            raise ValueError(f"{name} needs {target_path.name}, which is not among the given files")
-        _verify_checksum(input_paths[file], file)
-    for file in source.optional_files:
-        if optional_path := path_by_name.get(_get_path(file).name.casefold()):
-            input_paths[file] = optional_path
-    _store_files(input_paths)
+    contents = {}
+    for file in source.files + source.optional_files:
+        path = path_by_name.get(_get_path(file).name.casefold(), _get_path(file))
+        if path.is_file():
+            contents[file] = _read_verified(path, file)
+        elif file in source.files:
+            raise ValueError(f"{name} needs {path.name}, which is not among the given files")
+    _store_files(contents)
 
 
 def index_files(paths: Iterable[Path]) -> dict[str, Path]:
@@ -101,90 +96,56 @@ def _get_path(file: DataFile) -> Path:
     return get_data_directory() / file.path
 
 
-def _has_valid_checksum(path: Path, file: DataFile) -> bool:
-    return file.sha256 in (None, pooch.file_hash(str(path)))
+def _has_valid_checksum(content: bytes, file: DataFile) -> bool:
+    return file.sha256 in (None, hashlib.sha256(content).hexdigest())
 
 
-def _verify_checksum(path: Path, file: DataFile, hint: str = "") -> None:
-    if not _has_valid_checksum(path, file):
+def _read_verified(path: Path, file: DataFile, hint: str = "") -> bytes:
+    if not _has_valid_checksum(content := path.read_bytes(), file):
         raise ValueError(
             f"{path} is corrupt or modified: its SHA-256 differs from the published one.{hint}"
         )
+    return content
 
 
-def _make_unzip_processor(source: DatasetSource, directory: str) -> pooch.Unzip:
-    members = [file.path for file in source.files + source.optional_files]
-    return pooch.Unzip(members, extract_dir=directory)
+def _extract_files(source: DatasetSource, content: bytes) -> dict[DataFile, bytes]:
+    with ZipFile(BytesIO(content)) as archive:
+        optional_files = [file for file in source.optional_files if file.path in archive.namelist()]
+        return {file: archive.read(file.path) for file in (*source.files, *optional_files)}
 
 
-def _find_extracted_files(source: DatasetSource, directory: str) -> dict[DataFile, Path]:
-    optional_files = [file for file in source.optional_files if Path(directory, file.path).exists()]
-    return {file: Path(directory, file.path) for file in (*source.files, *optional_files)}
-
-
-def _store_files(input_paths: dict[DataFile, Path]) -> None:
-    for file, input_path in input_paths.items():
+def _store_files(contents: dict[DataFile, bytes]) -> None:
+    for file, content in contents.items():
         with store_data_file(file) as temporary_path:
-            shutil.copyfile(input_path, temporary_path)
+            temporary_path.write_bytes(content)
 
 
 def _download_file(name: str, file: DataFile) -> None:
-    """Download `file`, or the archive that contains it, from the first URL that succeeds.
-
-    Pooch writes to a temporary directory: it extracts non-atomically, and creates files that
-    only their owner can read, whereas the data directory may be shared.
-    """
+    """Download `file`, or the archive that contains it, from the first URL that succeeds."""
     from requests import exceptions
 
     source, path = get_source(name), _get_path(file)
     remote_file = source.archive or file
     for url in remote_file.urls:
-        with TemporaryDirectory() as directory, _suppress_pooch_log():
-            try:
-                pooch.retrieve(
-                    url,
-                    remote_file.sha256,
-                    remote_file.path,
-                    directory,
-                    processor=_make_unzip_processor(source, directory) if source.archive else None,
-                    downloader=pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS),
-                )
-            except exceptions.HTTPError as error:
-                cause = f"failed (HTTP {error.response.status_code})"  # type: ignore[union-attr]
-            except exceptions.ChunkedEncodingError:
-                cause = "was truncated"
-            except exceptions.RequestException as error:
-                cause = f"failed ({type(error).__name__})"
-            except ValueError:
-                cause = "was truncated or modified (SHA-256 mismatch)"
-            except OSError as error:
-                raise OSError(
-                    f"cannot write {path}: {error.strerror or error} in the temporary directory "
-                    f"{directory}. Set TMPDIR to another directory."
-                ) from error
-            else:
-                if source.archive:
-                    _store_files(_find_extracted_files(source, directory))
-                else:
-                    _store_files({file: Path(directory, file.path)})
+        try:
+            pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)(url, buffer := BytesIO(), None)
+        except exceptions.HTTPError as error:
+            cause = f"failed (HTTP {error.response.status_code})"  # type: ignore[union-attr]
+        except exceptions.ChunkedEncodingError:
+            cause = "was truncated"
+        except exceptions.RequestException as error:
+            cause = f"failed ({type(error).__name__})"
+        else:
+            if _has_valid_checksum(content := buffer.getvalue(), remote_file):
+                _store_files(_extract_files(source, content) if source.archive else {file: content})
                 logging.getLogger(__name__).warning(
                     "Downloaded %s. Credit: %s. %s.", remote_file.path, source.credit, source.terms
                 )
                 return
+            cause = "was truncated or modified (SHA-256 mismatch)"
     raise MissingDataError(
         f"{path.name} is missing from {path.parent}, and the download {cause}. "
         f"Download {remote_file.urls[0]} and run `gorthaur data import {name} FILES`, "
         "or set GORTHAUR_DATA to a directory that contains it.",
         source.simulated_env_id,
     )
-
-
-@contextmanager
-def _suppress_pooch_log() -> Iterator[None]:
-    """Disable Pooch's log on stderr, whose messages name only temporary paths."""
-    logger = pooch.get_logger()
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = was_disabled

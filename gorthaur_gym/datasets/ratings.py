@@ -30,42 +30,27 @@ def import_ratings(
     interactions = Interactions(
         source, users, items, "rating", rating, options, needs_order=needs_order
     )
-    if not interactions.value_column:
-        if threshold is not None:
-            raise ValueError(
-                f"{interactions.table.attrs['source']} has no rating column, "
-                "so each listed pair has reward 1; omit threshold"
-            )
-        fields = interactions.extract_fields()
-        order, starts = interactions.group_pairs()
-        return fields | interactions.build_matrices(
-            order, starts, is_first=True, rewards=np.ones(len(starts))
-        )
-    values = parse_numbers(interactions.table, interactions.value_column)
-    rating_range, max_rating = (
-        f"the ratings range from {values.min():g} to {values.max():g}",
-        values.max(),
-    )
+    table, column = interactions.table, interactions.value_column
+    values = parse_numbers(table, column) if column else np.ones(len(table))
+    source_name, max_rating = table.attrs["source"], values.max()
+    rating_range = f"the ratings range from {values.min():g} to {max_rating:g}"
     if threshold is None:
-        problem = (
+        reason = (
             f"is not a probability from 0 to 1; {rating_range}, "
             "so set threshold to the lowest rating with reward 1"
         )
-        raise_for_rows(
-            interactions.table, interactions.value_column, (values < 0) | (values > 1), problem
-        )
+        raise_for_rows(table, column, (values < 0) | (values > 1), reason)
+    del table  # so that `extract_fields` frees the columns
     fields = interactions.extract_fields()
     order, starts = interactions.group_pairs()
     values = _merge_repeats(interactions, values[order], repeats, order, starts)
     if threshold is not None and threshold > max(max_rating, values.max()):
-        raise ValueError(
-            f"{interactions.table.attrs['source']}: {rating_range}; "
-            f"none reaches threshold {threshold:g}"
-        )
-    rewards = values if threshold is None else values >= threshold
-    return fields | interactions.build_matrices(
-        order, starts, is_first=repeats == "first", rewards=rewards, ratings=values
-    )
+        cause = rating_range if column else "without a rating column, each row counts as 1"
+        raise ValueError(f"{source_name}: {cause}; none reaches threshold {threshold:g}")
+    entries = {"rewards": values if threshold is None else values >= threshold}
+    entries |= {"ratings": values} if column else {}
+    is_first = repeats == "first" or not (column or repeats == "sum")
+    return fields | interactions.build_matrices(order, starts, is_first=is_first, **entries)
 
 
 def _merge_repeats(

@@ -51,12 +51,9 @@ def _unescape_match(match: re.Match[str]) -> str:
 
 def split_tags(text: str, separators: str) -> list[str]:
     """Return the tags of a bracketed list, or of `text` split at each of `separators`."""
-    tags = parse_list(text)
-    if tags is None:
-        tags = [text]
-        for separator in separators:
-            tags = [part.strip() for tag in tags for part in tag.split(separator)]
-    return [tag for tag in tags if tag]
+    if (tags := parse_list(text)) is None:
+        tags = re.split(f"[{re.escape(separators)}]", text) if separators else [text]
+    return list(filter(None, map(str.strip, tags)))
 
 
 def get_separators(column: str) -> str:

@@ -72,7 +72,7 @@ def test_other_columns_need_explicit_rating_option(write_csv):
     with pytest.raises(ValueError, match=r"Set rating to the column of ratings, or to ''"):
         load_user_dataset(path)
     assert load_user_dataset(path, rating="").rewards.tolist() == [[1]]
-    with pytest.raises(ValueError, match="omit threshold"):
+    with pytest.raises(ValueError, match="each row counts as 1; none reaches threshold 4"):
         load_user_dataset(path, rating="", threshold=4)
 
 

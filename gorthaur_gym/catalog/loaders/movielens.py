@@ -1,6 +1,5 @@
 """MovieLens 100K: 943 users, their demographics, and their ratings of 1,682 films."""
 
-from collections import Counter
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from gorthaur_gym.catalog.cache import load_cached
 from gorthaur_gym.catalog.downloads import fetch_files, find_optional_files
 from gorthaur_gym.datasets.dataset import Dataset
+from gorthaur_gym.datasets.names import make_unique_titles
 
 USER_COUNT, FILM_COUNT = 943, 1682
 GENRES = (
@@ -84,10 +84,5 @@ def _parse_items(path: Path) -> tuple[list[str], NDArray[np.bool_]]:
             f"{len(GENRES)} genre flags. Delete it, or run `gorthaur data import movielens "
             "ml-100k.zip`."
         )
-    titles = [record[1].strip() for record in records]
-    title_counts = Counter(titles)
-    unique_titles = [
-        title if title_counts[title] == 1 else f"{title} ({film_id})"
-        for title, film_id in zip(titles, _FILM_IDS, strict=True)
-    ]
-    return unique_titles, np.array([record[5:] for record in records]) == "1"
+    titles = make_unique_titles(_FILM_IDS, [record[1].strip() for record in records])
+    return titles, np.array([record[5:] for record in records]) == "1"
