@@ -121,8 +121,8 @@ def find_descriptions(cls: type) -> dict[str, str]:
         entry.arg_name.lstrip("*"): entry.description
         for base in reversed(cls.__mro__)
         if base.__module__.startswith((*PACKAGES, cls.__module__))
-        for entry in google.parse(base.__doc__).params
-        if entry.description
+        for entry in google.parse(base.__doc__).meta
+        if hasattr(entry, "arg_name") and entry.description
     }
 
 

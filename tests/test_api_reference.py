@@ -80,8 +80,9 @@ def find_violations(module_name, *paths):
     return importlib.import_module("check_api_reference").find_violations([module_name], paths)
 
 
-def test_complete_docstrings_pass(write_module):
-    assert find_violations(write_module(SOURCE)) == []
+@pytest.mark.parametrize("section", ["Args:", "Attributes:"])
+def test_complete_docstrings_pass(write_module, section):
+    assert find_violations(write_module(SOURCE.replace("Args:", section, 1))) == []
 
 
 @pytest.mark.parametrize(
