@@ -154,7 +154,7 @@ class Encoder:
             }
             if any(normalize_name(key) in scalar_keys and np.ndim(x) for key, x in rows.items()):
                 raise ValueError("a mapping represents one row; pass several rows as a DataFrame")
-            return self.apply(pd.DataFrame([dict(rows)]), decimal=decimal)[0]
+            return self.apply(pd.json_normalize([dict(rows)]), decimal=decimal)[0]
         table = _read_rows(rows, self.columns, decimal, encoding)
         if not self.encodings:
             return np.ones((len(table), 1), np.int8)
@@ -268,7 +268,7 @@ def fit_encoders(
         names = list(dict(errors))
         flags = shlex.join(word for name in names for word in ("--ignore", name))
         raise ValueError(
-            "".join(f"{message}\n" for _, message in errors)
+            "".join(f"{message}.\n" for _, message in errors)
             + "Correct each column, list it in categorical or tags for one feature per value or "
             f"tag, or exclude it with ignore={names} or {flags}"
         )

@@ -8,7 +8,7 @@ import zipfile
 import pandas as pd
 import pytest
 
-from gorthaur_gym import Dataset
+from gorthaur_gym import Dataset, Encoder
 from gorthaur_gym.datasets.user_files import load_user_dataset
 from gorthaur_gym.tabular.reading import read_table
 
@@ -75,6 +75,7 @@ def test_nested_objects_become_columns(tmp_path, suffix):
     dataset = Dataset.from_ratings(FRAME, items=path, threshold=4, ignore="hours")
     assert dataset.category_names == ("free", "no")
     assert dataset.arm_features.tolist() == [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
+    assert Encoder.fit(path, ignore=["item", "hours"]).apply(items[1]).tolist() == [0, 1, 0]
 
 
 @pytest.mark.parametrize(
