@@ -87,6 +87,9 @@ class SlateChooser:
             ]
         if self._slate_size == 1:
             return [self._act(context, mask, keywords, mask)]
+        return self._act_for_each_slot(context, mask, keywords)
+
+    def _act_for_each_slot(self, context: Any, mask: Any, keywords: dict[str, Any]) -> list[Slot]:
         slots: list[Slot] = []
 
         def choose_arm(slot_index: int, remaining: NDArray[np.int8]) -> int:
@@ -99,5 +102,6 @@ class SlateChooser:
     def _act(self, context: Any, mask: Any, keywords: dict[str, Any], expected_mask: Any) -> Slot:
         agent = self._agent
         action = agent.act(context, mask, **keywords) if keywords else agent.act(context, mask)
-        arm = validate_arm(agent, action, expected_mask, self._arm_count)
-        return arm, agent.last_member if self._has_members else -1, keywords
+        if mask is not None or type(action) is not int or not 0 <= action < self._arm_count:
+            action = validate_arm(agent, action, expected_mask, self._arm_count)
+        return action, agent.last_member if self._has_members else -1, keywords

@@ -164,6 +164,8 @@ class Protocol:
 
     def compute_clicks(self, slot_values: NDArray[Any]) -> Any:
         """Return slates' expected click counts, from each slot's probability. @private"""
+        if self.slate_size == 1:
+            return slot_values[..., 0]
         if self.is_cascade:
             return 1 - (1 - slot_values).prod(axis=-1)
         return slot_values @ self.compute_examination_probabilities()

@@ -72,7 +72,9 @@ def run_compiled_loop(
     for world, start, stop, source_state in source.iterate_compiled_blocks():
         is_delivered = feedback.sample_deliveries(stop - start) & (not capabilities.is_frozen)
         arguments = state, source_state, as_table(world.contexts), start, is_delivered, trajectory
-        run_block = run_block or _compile_loop(kernels, tuple(map(numba.typeof, arguments)))
+        run_block = run_block or _compile_loop(
+            kernels, slate_size == 1, *map(numba.typeof, arguments)
+        )
         status, round_index, available_count = run_block(*arguments)
         if status == TOO_FEW_ARMS:
             check_slate_size(slate_size, available_count)
@@ -86,14 +88,15 @@ def run_compiled_loop(
 
 
 @cache
-def _compile_loop(kernels: SourceKernels, signature: Any) -> Any:
+def _compile_loop(kernels: SourceKernels, is_single: bool, *signature: Any) -> Any:
     bindings = {f"_{name}": function for name, function in kernels._asdict().items()}
-    return compile_for_python(_run_block, signature, **bindings)
+    return compile_for_python(_run_block, signature, _IS_SINGLE=is_single, **bindings)
 
 
 # `_compile_loop` binds these for each kind of source.
 _prepare_round: Any = None
 _play_slate: Any = None
+_IS_SINGLE = False  # as a constant, a slate size of 1 lets the compiler remove the loops over slots
 
 
 def _run_block(
@@ -107,7 +110,13 @@ def _run_block(
     """Return how the block ended, the next round, and for TOO_FEW_ARMS the available count."""
     buffers = load_struct(state.agent_address, BUFFERS_TYPE)
     actions, rewards, members, examined, starts_episode = trajectory
-    slate_size, ring_size = len(state.decisions), len(state.recent_users)
+    slate_size, ring_size = 1 if _IS_SINGLE else len(state.decisions), len(state.recent_users)
+    decisions = state.decisions[:slate_size]
+    # Unless a context must be stored, extended or converted, the agent reads it from the table.
+    is_direct = (
+        state.recent_contexts.shape == (1, contexts.shape[1])
+        and state.recent_contexts.itemsize == contexts.itemsize
+    )
     newest = start % ring_size
     for round_index in range(start, start + len(is_delivered)):
         row, mask, extra_features, is_first, was_terminated = _prepare_round(source, round_index)
@@ -117,19 +126,22 @@ def _run_block(
             return RUN_COMPLETE, round_index, 0
         starts_episode[round_index] = is_first
 
-        context = state.recent_contexts[newest]
-        _copy_observation(contexts[row], extra_features, context)
-        state.recent_users[newest] = state.user_hashes[row] if len(state.user_hashes) else NO_USER
-        active_count = read_context(buffers, context, state.recent_users[newest])
+        user_hash = state.user_hashes[row] if len(state.user_hashes) else NO_USER
+        if is_direct:
+            active_count = read_context(buffers, contexts[row], user_hash)
+        else:
+            context, state.recent_users[newest] = state.recent_contexts[newest], user_hash
+            _copy_observation(contexts[row], extra_features, context)
+            active_count = read_context(buffers, context, user_hash)
         available_count = _read_optional_mask(buffers, mask)
-        filled_count = choose_slate(buffers, active_count, available_count, state.decisions)
+        filled_count = choose_slate(buffers, active_count, available_count, decisions)
         if filled_count == INVALID:
             return TOO_FEW_ARMS, round_index, max(available_count, 0)
         if filled_count < slate_size:
             return INVALID_ARM, round_index, 0
         for slot in range(slate_size):
-            actions[round_index, slot] = state.decisions[slot, ACTION]
-            members[round_index, slot] = state.decisions[slot, MEMBER]
+            actions[round_index, slot] = decisions[slot, ACTION]
+            members[round_index, slot] = decisions[slot, MEMBER]
         _play_slate(
             source, round_index, actions[round_index], rewards[round_index], examined[round_index]
         )

@@ -48,7 +48,7 @@ class _BlockValues(NamedTuple):
 
     played: NDArray[np.float64]  # [round, slot]
     best: NDArray[np.float64]  # [distinct observation, slot], in descending order
-    observations: Any  # indexes `best` by round
+    observations: NDArray[np.intp]  # indexes `best` by round
     uniform_clicks: float
     arm_totals: NDArray[np.float64]
     available_arms: NDArray[np.bool_]
@@ -77,7 +77,7 @@ def evaluate_run(
     row_totals: dict[str, Any] = defaultdict(float)
     uniform_total = optimal_total = 0.0
     arm_totals, available_arms = np.zeros(dataset.n_arms), np.zeros(dataset.n_arms, bool)
-    discounts, slot_weights = 1 / np.log2(np.arange(slate_size) + 2), np.ones(slate_size)
+    discounts = 1 / np.log2(np.arange(slate_size) + 2)
 
     blocks = source.iterate_played_rows(round_count, _BLOCK_SLOTS // slate_size)
     for world, phase_blocks in groupby(blocks, itemgetter(0)):
@@ -92,10 +92,12 @@ def evaluate_run(
             uniform_total += block.uniform_clicks
             arm_totals += block.arm_totals
             available_arms |= block.available_arms
+            regrets = optimal_clicks  # in place, since each allocation costs page faults
+            regrets -= protocol.compute_clicks(block.played)
             values = {
                 "rounds": None,
-                "clicks": rewards[rounds] @ slot_weights,
-                "regret": np.maximum(optimal_clicks - protocol.compute_clicks(block.played), 0),
+                "clicks": rewards[rounds].sum(axis=1) if slate_size > 1 else rewards[rounds, 0],
+                "regret": np.maximum(regrets, 0, out=regrets),
             }
             if dataset.ratings is not None and has_ratings(dataset):
                 ratings = dataset.ratings[rows.repeat(slate_size), actions[rounds].ravel()]
@@ -172,9 +174,8 @@ def _evaluate_block(
     groups = oracle.group_indices[rows]
     slot_groups = groups if slate_size == 1 else groups.repeat(slate_size)
     played = oracle.get_expected_rewards(slot_groups, actions.ravel()).reshape(actions.shape)
-    observations: Any = slice(None)
     if mask_functions:
-        counts = np.ones(len(groups))
+        observations, counts = np.arange(len(groups)), np.ones(len(groups))
     else:  # the rounds of a group share one mask, so each group is evaluated once
         counts = np.bincount(groups)
         observations, groups = (np.cumsum(counts > 0) - 1)[groups], np.flatnonzero(counts)

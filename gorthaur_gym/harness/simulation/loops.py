@@ -2,7 +2,7 @@
 
 from array import array
 from collections import deque
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +10,7 @@ import numpy as np
 
 from gorthaur_gym.core.agent import Agent, Problem, get_label
 from gorthaur_gym.core.capabilities import get_capabilities
-from gorthaur_gym.core.choices import InvalidArmError, SlateChooser
+from gorthaur_gym.core.choices import InvalidArmError, SlateChooser, Slot
 from gorthaur_gym.core.default_methods import has_default_methods
 from gorthaur_gym.envs.scenario import Scenario
 from gorthaur_gym.envs.table import TableEnv
@@ -61,10 +61,11 @@ def run_python_loop(
     # With late or missing feedback, a context and an action can match the wrong decision.
     choose = SlateChooser(agent, problem.n_arms, slate_size, not feedback.is_immediate).choose
     reports_episodes = problem.episode_length and get_capabilities(agent).can_end_episode
-    actions, rewards, members, examined = array("i"), array("d"), array("h"), array("b")
+    actions, rewards, members = array("i"), array("d"), array("h")
+    examined: list[bool] = []  # stays empty without slates
     blocks = map(feedback.sample_deliveries, repeat(_DELIVERY_BLOCK_SIZE))
     deliveries = chain.from_iterable(block.tolist() for block in blocks)
-    pending_feedback: deque[tuple[int, Any, int, float, dict[str, Any]]] = deque()
+    pending_feedback: deque[list[tuple[Any, Slot, float]]] = deque()
     episode_starts = [0]
 
     context, info = env.reset(seed=seed)
@@ -80,26 +81,27 @@ def run_python_loop(
         except InvalidArmError as error:
             raise InvalidArmError(f"{error} in round {round_index}") from None
 
-        for slot_index, (arm, member, keywords) in enumerate(slate):
-            if slate_size == 1:
-                slot_reward, is_examined = float(reward), True
-            else:
-                if slot_index == 0:
-                    slot_rewards = get_slot_rewards(float(reward), info)
-                slot_reward = slot_rewards[slot_index]
-                is_examined = bool(info["examined"][slot_index])
-                shown_context = shown_context.copy()  # an agent may modify its argument
+        if slate_size > 1:
+            examined += (is_examined := np.asarray(info["examined"], bool).tolist())
+            slot_rewards = get_slot_rewards(float(reward), info)
+            shown = [
+                (shown_context.copy(), slot, slot_reward)  # an agent may modify its argument
+                for slot, slot_reward in compress(
+                    zip(slate, slot_rewards, strict=True), is_examined
+                )
+            ]
+            rewards.extend(slot_rewards)
+        else:
+            rewards.append(reward := float(reward))
+            shown = [(shown_context, slate[0], reward)]
+        for arm, member, _ in slate:
             actions.append(arm)
-            rewards.append(slot_reward)
             members.append(member)
-            examined.append(is_examined)
-            if is_examined:
-                due_round = round_index + delay
-                pending_feedback.append((due_round, shown_context, arm, slot_reward, keywords))
-        while pending_feedback and pending_feedback[0][0] == round_index:
-            _, due_context, arm, slot_reward, keywords = pending_feedback.popleft()
-            if is_delivered:
-                agent.observe(due_context, arm, slot_reward, **keywords)
+        pending_feedback.append(shown)
+        if round_index >= delay:
+            for due_context, (arm, _, keywords), slot_reward in pending_feedback.popleft():
+                if is_delivered:
+                    agent.observe(due_context, arm, slot_reward, **keywords)
 
         if terminated or truncated:
             if reports_episodes:
@@ -112,7 +114,7 @@ def run_python_loop(
                     break  # a wrapper ended the last user's episode, so a new run has begun
                 episode_starts.append(round_index + 1)
 
-    columns = actions, rewards, members, np.frombuffer(examined, bool)
+    columns = actions, rewards, members, examined or np.ones(len(actions), bool)
     slots = [np.asarray(column).reshape(-1, slate_size) for column in columns]
     starts_episode = np.zeros(len(slots[0]), bool)
     starts_episode[episode_starts] = True
