@@ -12,7 +12,6 @@ from gorthaur_gym.offline.intervals import Floats
 from gorthaur_gym.offline.log import MAX_ARMS
 from gorthaur_gym.offline.masks import ActionMasks, ArmSets
 from gorthaur_gym.offline.roles import find_columns
-from gorthaur_gym.offline.timestamps import has_numeric_times, read_times
 from gorthaur_gym.tabular.columns import (
     factorize_column,
     factorize_ids,
@@ -24,7 +23,9 @@ from gorthaur_gym.tabular.columns import (
 )
 from gorthaur_gym.tabular.reading import Source, read_table
 from gorthaur_gym.tabular.text import is_missing_marker, normalize_text
+from gorthaur_gym.tabular.timestamps import parse_timestamps
 
+_SECONDS_PER_DAY = 86_400
 _MASK_ROLES = ("available", "unavailable")
 _BOUND_COLUMNS = ("available_from", "available_until")
 
@@ -95,17 +96,19 @@ def _parse_lifetimes(
     """Return the item and the range of rounds of each row of `table` that overlaps the log."""
     if "time" not in roles:
         raise ValueError("lifetimes needs the log's time column; set time")
-    times = read_times(log_table, roles["time"], roles.get("time of day"))[rows].min(axis=1)
+    times = parse_timestamps(log_table, roles["time"])
+    is_numeric = not np.isnan(parse_distinct_numbers(log_table, roles["time"])).all()
+    if "time of day" in roles and not is_numeric:
+        times = times - times % _SECONDS_PER_DAY + parse_timestamps(log_table, roles["time of day"])
     start_column, stop_column = (
         next(iter(find_columns(table, [name])), None) or find_column(table, name)
         for name in _BOUND_COLUMNS
     )
-    is_numeric = has_numeric_times(log_table, roles["time"])
     starts = _parse_bounds(table, start_column, is_numeric, -np.inf)
     stops = _parse_bounds(table, stop_column, is_numeric, np.inf)
     raise_for_rows(table, stop_column, stops < starts, f"is before {start_column}")
     codes, items = factorize_ids(table, "item")
-    ranges = times.searchsorted(np.c_[starts, stops])
+    ranges = times[rows].min(axis=1).searchsorted(np.c_[starts, stops])
     overlaps = ranges[:, 0] < ranges[:, 1]
     return [items[code] for code in codes[overlaps]], ranges[overlaps]
 

@@ -1,11 +1,11 @@
 """Running an agent on the rounds of a log, to obtain its importance weights."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gorthaur_gym.core.agent import Agent
 from gorthaur_gym.core.capabilities import get_capabilities
 from gorthaur_gym.offline.estimators import WeightedRewards
 from gorthaur_gym.offline.intervals import MIN_EFFECTIVE_SIZE, Floats
@@ -22,7 +22,7 @@ def get_acceptance_rate(log: Log) -> float:
 
 
 def run_rejection_sampling(
-    agent: Any, log: Log, rng: np.random.Generator
+    agent: Agent, log: Log, rng: np.random.Generator
 ) -> tuple[WeightedRewards, NDArray[np.int64]]:
     """Let the agent act in each round of a log without slates, and learn from the accepted ones.
 
@@ -49,7 +49,7 @@ def run_rejection_sampling(
 
 
 def train_agent(
-    agent: Any, log: Log, rng: np.random.Generator, click_model: str | None = None
+    agent: Agent, log: Log, rng: np.random.Generator, click_model: str | None = None
 ) -> None:
     """Run rejection sampling on the first slots, and pass the others as external feedback."""
     is_examined = log.is_logged.copy()
@@ -59,7 +59,7 @@ def train_agent(
 
 
 def _replay_log(
-    agent: Any, log: Log, rng: np.random.Generator, is_external_feedback: NDArray[np.bool_]
+    agent: Agent, log: Log, rng: np.random.Generator, is_external_feedback: NDArray[np.bool_]
 ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """Return the agent's choice in each round, and whether the round was accepted.
 
@@ -73,7 +73,7 @@ def _replay_log(
 
 
 def evaluate_fixed_policy(
-    agent: Any, weighting: SlateWeighting, model: RewardModel, rng: np.random.Generator
+    agent: Agent, weighting: SlateWeighting, model: RewardModel, rng: np.random.Generator
 ) -> list[WeightedRewards]:
     """Query the agent in each round, without feedback. Returns the weights of each position."""
     log = weighting.log

@@ -31,7 +31,6 @@ from gorthaur_gym.offline.roles import (
     read_user_ids,
 )
 from gorthaur_gym.offline.screening import detect_leakage, is_grouped_by_outcome
-from gorthaur_gym.offline.timestamps import sort_by_time
 from gorthaur_gym.situations import Ontology
 from gorthaur_gym.tabular.columns import (
     as_name_list,
@@ -44,6 +43,7 @@ from gorthaur_gym.tabular.columns import (
 )
 from gorthaur_gym.tabular.reading import Source, read_table
 from gorthaur_gym.tabular.text import normalize_text
+from gorthaur_gym.tabular.timestamps import sort_by_time
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -294,7 +294,8 @@ def _order_rows(
     if "time" not in roles:
         return "in input order", rows
     order = f"in order of {' and '.join(roles[role] for role in TIME_ROLES if role in roles)}"
-    return order, rows[sort_by_time(table, roles["time"], roles.get("time of day"))]
+    hint = "correct it, or set shuffle"
+    return order, sort_by_time(table, roles["time"], roles.get("time of day"), hint)
 
 
 def _select_context(

@@ -261,7 +261,7 @@ def _build_default_contexts(events: Events) -> tuple[NDArray[Any], Sequence[str]
         name for name in columns if name not in categorical + tags and _is_binary(events, name)
     ]
     if binary == columns:
-        return _read_binary_columns(events, binary), binary or [CONSTANT_FEATURE]
+        return _read_columns(events, binary), binary or [CONSTANT_FEATURE]
     table = events.table[[name for name in columns if name not in binary]]
     encoder = Encoder.fit(
         table,
@@ -270,7 +270,7 @@ def _build_default_contexts(events: Events) -> tuple[NDArray[Any], Sequence[str]
         categorical=categorical,
         tags=tags,
     )
-    contexts = np.hstack([_read_binary_columns(events, binary), encoder.apply(table)])
+    contexts = np.hstack([_read_columns(events, binary), encoder.apply(table)])
     return contexts, [*binary, *encoder.feature_names]
 
 
@@ -280,7 +280,7 @@ def _align_contexts(events: Events, schema: AgentSchema) -> NDArray[Any] | None:
     if names == (CONSTANT_FEATURE,):
         return None
     columns = {normalize_name(column): column for column in _list_candidate_columns(events)}
-    read_columns = _read_real_columns if schema.context_type == "real" else _read_binary_columns
+    is_real = schema.context_type == "real"
     # A standardized feature has the name of its column, whose values still need encoding.
     is_standardized = encoder is not None and encoder.context_type == "real"
     if is_standardized and schema.context_type == "binary":
@@ -288,13 +288,13 @@ def _align_contexts(events: Events, schema: AgentSchema) -> NDArray[Any] | None:
             "it was trained on binary contexts, but the encoder's are real-valued"
         )
     if names and not is_standardized and all(normalize_name(name) in columns for name in names):
-        return read_columns(events, [columns[normalize_name(name)] for name in names])
+        return _read_columns(events, [columns[normalize_name(name)] for name in names], is_real)
     if encoder:
         if names not in ((), encoder.feature_names):
             raise _AlignmentError("its training features differ from the encoder's features")
         contexts = _apply_encoder(events, encoder)
     else:
-        contexts = read_columns(events, _infer_column_order(events, schema))
+        contexts = _read_columns(events, _infer_column_order(events, schema), is_real)
     feature_count = max(contexts.shape[1], 1)
     if schema.n_features not in (None, feature_count):
         raise _AlignmentError(
@@ -350,25 +350,15 @@ def _is_binary(events: Events, column: str) -> bool:
     )
 
 
-def _read_binary_columns(events: Events, columns: list[str]) -> NDArray[Any]:
-    shape = len(events.table), len(columns)
-    check_size("the log's contexts", shape[0] * shape[1])
-    matrix = np.empty(shape, np.int8, order="F")  # filled by column; `Log` copies it to C order
+def _read_columns(events: Events, columns: list[str], is_real: bool = False) -> NDArray[Any]:
+    shape, dtype = (len(events.table), len(columns)), np.dtype(float if is_real else np.int8)
+    check_size("the log's contexts", dtype.itemsize * shape[0] * shape[1])
+    matrix = np.empty(shape, dtype, order="F")  # filled by column; `Log` copies it to C order
     for index, column in enumerate(columns):
-        if not _is_binary(events, column):
+        if not (is_real or _is_binary(events, column)):
             raise _AlignmentError(
                 f"{column} must contain only 0 and 1 for an agent with binary contexts; "
                 "set encoder to encode it"
             )
-        values = parse_distinct_numbers(events.table, column).astype(np.int8)
-        matrix[:, index] = values[factorize_column(events.table, column)[0]]
-    return matrix
-
-
-def _read_real_columns(events: Events, columns: list[str]) -> NDArray[Any]:
-    shape = len(events.table), len(columns)
-    check_size("the log's contexts", 8 * shape[0] * shape[1])
-    matrix = np.empty(shape, order="F")
-    for index, column in enumerate(columns):
         matrix[:, index] = parse_numbers(events.table, column)
     return matrix

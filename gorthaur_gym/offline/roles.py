@@ -13,7 +13,6 @@ from gorthaur_gym.datasets.names import format_names
 from gorthaur_gym.offline.intervals import Floats
 from gorthaur_gym.offline.log import MAX_ARMS, MIN_PROPENSITY, NO_ACTION
 from gorthaur_gym.offline.masks import ActionMasks, iterate_blocks
-from gorthaur_gym.offline.timestamps import find_clock_column, find_time_column
 from gorthaur_gym.tabular.columns import (
     check_similar_ids,
     factorize_column,
@@ -23,6 +22,7 @@ from gorthaur_gym.tabular.columns import (
     raise_for_rows,
 )
 from gorthaur_gym.tabular.text import normalize_name
+from gorthaur_gym.tabular.time_columns import find_clock_column, find_time_column
 
 OUTCOME_ROLES = ("action", "reward", "propensity")
 TIME_ROLES = ("time", "time of day")
