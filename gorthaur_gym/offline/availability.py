@@ -96,7 +96,7 @@ def _parse_lifetimes(
     """Return the item and the range of rounds of each row of `table` that overlaps the log."""
     if "time" not in roles:
         raise ValueError("lifetimes needs the log's time column; set time")
-    times = parse_timestamps(log_table, roles["time"])
+    times: Any = parse_timestamps(log_table, roles["time"])
     is_numeric = not np.isnan(parse_distinct_numbers(log_table, roles["time"])).all()
     if "time of day" in roles and not is_numeric:
         times = times - times % _SECONDS_PER_DAY + parse_timestamps(log_table, roles["time of day"])

@@ -144,7 +144,8 @@ def read_log(
         reward: The column of rewards, from 0 to 1 or Boolean. Default: detected likewise.
         propensity: The column of each action's probability. Default: detected likewise.
         time: The column that orders the rows. Default: detected likewise.
-        user: The column of user ids, for agents with `uses_user_id`. Default: none.
+        user: The column of user ids, for the intervals and for agents with `uses_user_id`. An
+            empty cell is a guest. Default: none.
         slate: The column of slate ids. Each slate has one row for each of its positions, and its
             propensities are conditional on the earlier slots.
         position: The column of positions, from 0 or from 1. Default: with `slate`, detected from

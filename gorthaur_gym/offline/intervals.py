@@ -29,6 +29,13 @@ class Estimate(NamedTuple):
         low, high = np.clip(bounds, lower_limit, 1).tolist()
         return self._replace(low=low, high=high)
 
+    def add_error(self, standard_error: float, sample_count: int, lower_limit: float) -> Self:
+        """Return a copy whose interval includes an independent error, estimated from a sample."""
+        margin = special.stdtrit(sample_count - 1, 1 - _TAIL_PROBABILITY) * standard_error
+        lower, upper = (math.hypot(bound - self.value, margin) for bound in (self.low, self.high))
+        point = self._replace(low=self.value, high=self.value)
+        return point.widen_interval(lower, upper, lower_limit)
+
 
 def estimate_weighted_mean(
     values: Floats, weights: Floats, max_weight: float, tail_probability: float = _TAIL_PROBABILITY
@@ -65,13 +72,25 @@ def estimate_bounded_mean(
 def pool_estimates(estimates: list[Estimate], lower_limit: float = 0) -> Estimate:
     """Average runs on one log, adding the between-run error to their shared sampling error."""
     table = np.array([each for each in estimates if not math.isnan(each.value)] or estimates[:1])
-    value, low, high = table.mean(axis=0).tolist()
+    mean = Estimate(*table.mean(axis=0).tolist())
     if len(table) == 1:
-        return Estimate(value, low, high)
-    standard_error = table[:, 0].std(ddof=1) / math.sqrt(len(table))
-    margin = special.stdtrit(len(table) - 1, 1 - _TAIL_PROBABILITY) * standard_error
-    margins = math.hypot(value - low, margin), math.hypot(high - value, margin)
-    return Estimate(value, value, value).widen_interval(*margins, lower_limit)
+        return mean
+    return mean.add_error(table[:, 0].std(ddof=1) / math.sqrt(len(table)), len(table), lower_limit)
+
+
+def add_user_error(
+    estimate: Estimate, values: Floats, user_codes: NDArray[np.intp], lower_limit: float = 0
+) -> Estimate:
+    """Add the error that correlated rounds of one user cause in `estimate`, the mean of `values`.
+
+    It is the excess of the cluster-robust variance over the variance of independent rounds.
+    """
+    residuals, user_count = values - values.mean(), np.count_nonzero(np.bincount(user_codes))
+    if not 1 < user_count < len(values) or not residuals.any():
+        return estimate
+    totals = np.bincount(user_codes, residuals)
+    excess = float(totals @ totals * user_count / (user_count - 1) - residuals @ residuals)
+    return estimate.add_error(math.sqrt(max(excess, 0)) / len(values), int(user_count), lower_limit)
 
 
 def compute_effective_size(weights: Floats) -> float:

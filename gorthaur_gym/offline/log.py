@@ -61,7 +61,8 @@ class Log:
             `stop` − 1 of any of its rows.
         ontology: The ontology of the features, for agents that compare situations.
         context_type: "binary" or "real". Default: "binary" if `contexts` has only 0 and 1.
-        user_ids: An integer or a string for each round, for agents with `uses_user_id`.
+        user_ids: An integer or a string for each round, or None for a guest. Intervals allow for
+            the correlation of a user's rounds, and agents with `uses_user_id` receive the ids.
         arm_features: A real matrix with a row for each arm.
         arm_categories: A binary matrix with a row for each arm.
         arm_names: The name of each arm, by which a trained agent's arms are matched.
@@ -168,6 +169,12 @@ class Log:
         if self.has_short_slates:
             return self.is_logged.sum(axis=1)
         return np.full(len(self), self.slate_size)
+
+    @cached_property
+    def user_codes(self) -> NDArray[np.intp]:
+        """An index for each round's user. A round without a user id has its own. @private"""
+        codes = np.unique_inverse(self.user_hashes).inverse_indices
+        return np.where(self.user_hashes == NO_USER, len(self) + np.arange(len(self)), codes)
 
     @cached_property
     def propensity_floor(self) -> float:

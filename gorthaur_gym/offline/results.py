@@ -7,7 +7,7 @@ import numpy as np
 
 from gorthaur_gym.core.metrics import compute_diversity
 from gorthaur_gym.offline.estimators import Terms, WeightedRewards, average_positions
-from gorthaur_gym.offline.intervals import MIN_EFFECTIVE_SIZE, Estimate
+from gorthaur_gym.offline.intervals import MIN_EFFECTIVE_SIZE, Estimate, add_user_error
 from gorthaur_gym.offline.log import Log
 
 Row = dict[str, Any]
@@ -67,20 +67,28 @@ def evaluate_positions(
         each.subtract_rewards(log.get_slots("rewards")[index])
         for each, index in zip(terms, slots, strict=True)
     ]
+
+    def build_evaluation(
+        estimate: Estimate, value_terms: Terms, difference_terms: Terms, rounds: Any, *details: Any
+    ) -> Evaluation:
+        difference = difference_terms.estimate_mean(lower_limit=-1)
+        if log.user_ids is not None:
+            codes = log.user_codes[rounds]
+            estimate = add_user_error(estimate, value_terms.values, codes)
+            difference = add_user_error(difference, difference_terms.values, codes, lower_limit=-1)
+        return Evaluation(estimate, difference, *details)
+
+    indexers = [rounds for rounds, _ in slots]
     if log.slate_size > 1:
-        indexers = [rounds for rounds, _ in slots]
         frequencies = np.array([np.mean(log.slate_sizes > each) for each in range(log.slate_size)])
         layout = indexers, frequencies / frequencies.sum(), len(log)
         common_positions = positions[: int((frequencies >= _MIN_POSITION_FREQUENCY).sum())]
-        yield Evaluation(
-            average_positions(terms, *layout).estimate_mean(),
-            average_positions(differences, *layout).estimate_mean(lower_limit=-1),
-            Diagnostics.compute(log, common_positions, len(log)),
-        )
-    for index, each in enumerate(positions):
-        difference = differences[index].estimate_mean(lower_limit=-1)
-        diagnostics = Diagnostics.compute(log, [each], len(each.weights))
-        yield Evaluation(estimates[index], difference, diagnostics, index + 1)
+        mean, difference = (average_positions(parts, *layout) for parts in (terms, differences))
+        diagnostics = Diagnostics.compute(log, common_positions, len(log))
+        yield build_evaluation(mean.estimate_mean(), mean, difference, slice(None), diagnostics)
+    for index, parts in enumerate(zip(estimates, terms, differences, indexers, strict=True)):
+        diagnostics = Diagnostics.compute(log, [positions[index]], len(positions[index].weights))
+        yield build_evaluation(*parts, diagnostics, index + 1)
 
 
 def find_failure_reason(log: Log, diagnostics: Diagnostics) -> str:

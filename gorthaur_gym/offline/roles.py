@@ -21,7 +21,7 @@ from gorthaur_gym.tabular.columns import (
     parse_numbers,
     raise_for_rows,
 )
-from gorthaur_gym.tabular.text import normalize_name
+from gorthaur_gym.tabular.text import is_missing_marker, normalize_name
 from gorthaur_gym.tabular.time_columns import find_clock_column, find_time_column
 
 OUTCOME_ROLES = ("action", "reward", "propensity")
@@ -89,8 +89,9 @@ def read_actions(
 
 
 def read_user_ids(table: pd.DataFrame, column: str) -> NDArray[np.object_]:
-    codes, user_ids = factorize_ids(table, column)
-    return np.array(user_ids, object)[codes]
+    """Return each row's user id, or None for a guest."""
+    codes, texts = factorize_column(table, column)
+    return np.array([None if not x or is_missing_marker(x) else x for x in texts], object)[codes]
 
 
 def read_rewards(table: pd.DataFrame, column: str) -> Floats:

@@ -369,6 +369,19 @@ def test_intervals_have_at_least_90_percent_coverage(env, logging_policy):
     assert (table.width < 0.5).all()
 
 
+def test_intervals_allow_for_returning_users():
+    rng, tables = np.random.default_rng(0), []
+    for _ in range(60):
+        rates, users = rng.beta(0.5, 0.5, (20, 2)), np.arange(1000) % 20  # the mean is 0.5
+        actions = rng.integers(2, size=1000)
+        rewards = rng.random(1000) < rates[users, actions]
+        log = Log(None, actions, rewards, np.full(1000, 0.5), n_arms=2, user_ids=users)
+        tables.append(gg.replay(log, ExplicitPolicy(lambda _: [1, 0])))
+    table = pd.concat(tables)
+    assert 0.9 <= ((table.low < 0.5) & (table.high > 0.5)).mean() < 1
+    assert ((table.difference_low <= 0) & (table.difference_high >= 0)).mean() >= 0.9
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.bool_, np.intp, np.float64])
 @pytest.mark.parametrize("as_input", [np.asarray, np.ndarray.view, memoryview])
 def test_log_does_not_alias_arguments(dtype, as_input):

@@ -149,6 +149,24 @@ def test_read_log_requires_names_of_ambiguous_columns(clicks):
         read_log(clicks, context=["city", "reward"])
 
 
+def test_rows_without_user_id_are_independent_guests(clicks):
+    visitors = ["ann", *["", "NULL"] * 299, None]
+    events = read_log(clicks.assign(visitor=visitors), user="visitor")
+    assert events.user_ids.tolist() == ["ann"] + [None] * 599
+    assert_frame_equal(gg.replay(events, "ucb1"), gg.replay(clicks, "ucb1"))
+
+
+def test_read_log_accepts_encoding_and_tags(clicks, tmp_path):
+    table = clicks.assign(
+        action=clicks.action.replace({"soup": "суп"}), topics=["11,24", "11", "3"] * 200
+    )
+    table.drop(columns="city").to_csv(tmp_path / "log.csv", index=False, encoding="cp1251")
+    events = read_log(tmp_path / "log.csv", encoding="cp1251", tags="topics")
+    assert events.labels == ["cake", "salad", "суп"]
+    [log] = align_logs(events, [gg.make_agent("random")])
+    assert log.contexts[:3].sum(axis=1).tolist() == [2, 1, 1]
+
+
 def test_read_log_excludes_leaking_columns(clicks):
     rng = np.random.default_rng(0)
     events = read_log(

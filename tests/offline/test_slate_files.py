@@ -155,6 +155,7 @@ def test_replay_command_evaluates_slates(table, log, tmp_path):
     arguments = [f"--{name}={value}" for name, value in options.items()]
     arguments += ["--examination=1,0.9", "--json", "log.csv", "frozen:agent=random"]
     rows = json.loads(run_cli("replay", *arguments, cwd=tmp_path).stdout)
+    log = replace(log, user_ids=np.arange(SLATE_COUNT) % 7)
     expected = gg.replay(log, "frozen:agent=random", click_model="position", examination=[1, 0.9])
     assert_frame_equal(pd.DataFrame(rows), expected, check_dtype=False)
 
