@@ -55,6 +55,8 @@ class Dataset:
             columns of tags or categories, they include the column: `genres=Action`.
         timestamps: The time of each row, as numbers or datetimes, for `arrival_order="time"`.
             Datetimes are stored as Unix seconds.
+        tie_breakers: A number for each row, which orders the rows with equal `timestamps`, such as
+            its position in the file. Default: the row index.
         arm_timestamps: The time from which each arm is available in that order.
         reward_timestamps: An n×k SciPy CSR array that stores, for each rated pair, the time of the
             last rating or event that its reward depends on. A stored 0 is a time.
@@ -86,6 +88,7 @@ class Dataset:
     timestamps: Array = None
     arm_timestamps: Array = None
     reward_timestamps: Matrix | None = None
+    tie_breakers: NDArray[Any] | None = None
     ontology: "Ontology | None" = None
     segments: Mapping[str, Any] = field(default_factory=dict)
     encoder: "Encoder | None" = None
@@ -131,7 +134,8 @@ class Dataset:
             validated |= {"arm_categories": categories, "category_names": category_names}
         elif len(self.category_names):
             raise ValueError("category_names requires arm_categories")
-        for name, count in (("timestamps", row_count), ("arm_timestamps", arm_count)):
+        counts = {"timestamps": row_count, "tie_breakers": row_count, "arm_timestamps": arm_count}
+        for name, count in counts.items():
             if (timestamps := getattr(self, name)) is not None:
                 validated[name] = as_timestamps(name, timestamps, count)
         if self.encoder is not None and len(self.encoder.feature_names) != contexts.shape[1]:
@@ -266,6 +270,12 @@ class Dataset:
     def user_indices(self) -> NDArray[np.intp]:
         """The zero-based user index of each row."""
         return make_read_only(np.unique(self.users, return_inverse=True)[1])
+
+    @cached_property
+    def rows_by_time(self) -> NDArray[np.intp]:
+        """The row indices in the order of `timestamps`, which the dataset must have."""
+        keys = [key for key in (self.tie_breakers, self.timestamps) if key is not None]
+        return make_read_only(np.lexsort(keys))
 
     @cached_property
     def user_ids(self) -> list[UserId]:

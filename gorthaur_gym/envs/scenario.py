@@ -136,8 +136,7 @@ class Scenario:
         """The rows that can arrive once, sorted by timestamp for "time"; None for "sample"."""
         if self.arrival_order == "sample":
             return None
-        timestamps = self.dataset.timestamps
-        if self.arrival_order == "time" and timestamps is None:
+        if self.arrival_order == "time" and self.dataset.timestamps is None:
             raise ValueError(
                 f"arrival_order='time' requires timestamps, but dataset {self.dataset.name!r} "
                 "has none; name the column with the importer's timestamp option or --timestamp"
@@ -151,7 +150,7 @@ class Scenario:
                 "or precedes the arm_timestamps of its arms"
             )
         if self.arrival_order == "time":
-            return rows[timestamps[rows].argsort(kind="stable")]
+            return self.dataset.rows_by_time[can_arrive[self.dataset.rows_by_time]]
         return rows
 
     def validate_drifts(self) -> None:

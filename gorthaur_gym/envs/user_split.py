@@ -25,7 +25,7 @@ class UserRanking:
         if self._timestamps is None:
             user_ranks = np.random.default_rng(_SPLIT_SEED).permutation(self.user_count)
         else:
-            users_by_time = users[self._timestamps.argsort(kind="stable")]
+            users_by_time = users[dataset.rows_by_time]
             user_ranks = np.unique(users_by_time, return_index=True)[1].argsort().argsort()
         self._row_ranks = user_ranks[users]
 

@@ -82,3 +82,10 @@ def test_warm_start_in_time_order_lacks_later_rows_and_arms():
     )
     env = gym.make("Table-v0", dataset=dataset, arrival_order="time", warm_start_fraction=0.5)
     assert env.warm_start_data.rewards.tolist() == [[1, 0]]
+
+
+def test_file_order_breaks_ties_between_users():
+    events = {"user": list("bcab"), "item": list("xxxy"), "timestamp": [9, 5, 5, 5]}
+    dataset = gg.Dataset.from_ratings(pd.DataFrame(events))
+    result = gg.run(gym.make("Table-v0", dataset=dataset, arrival_order="time"), "random")
+    assert dataset.users[result.record.rows].tolist() == ["c", "a", "b"]
