@@ -11,13 +11,18 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Evaluated before any dataset is loaded: real data is used only where GORTHAUR_DATA points to it.
 HAS_REAL_DATA = "GORTHAUR_DATA" in os.environ and Path(os.environ["GORTHAUR_DATA"]).is_dir()
 IS_VOWPAL_WABBIT_UNAVAILABLE = sys.version_info >= (3, 15) and find_spec("vowpalwabbit") is None
-KERNEL_TEST_MODULES = {
-    *("densities", "epsilon", "exp4p", "hybrid", "interactive_cf", "kernel_ucb", "linear"),
-    *("linearized", "live", "loops", "ltee_and_lee", "most_popular", "personal", "portfolios"),
-    *("properties", "real_contexts", "replay", "session_loops", "session_vector_env", "state"),
-    *("storage", "target", "target_fatigue", "target_metrics"),
-    *("corral", "monte_carlo", "pareto_ucb", "squarecb"),
-}
+TESTS_DIRECTORY = Path(__file__).parent
+# Every other test has the `kernels` marker. These run no kernels of their own, or spend their time
+# in subprocesses, a browser, other libraries' learners or file readers.
+NON_KERNEL_PATHS = (
+    *("catalog/", "cli/", "core/", "datasets/", "encoding/", "report/", "reproduction/"),
+    *("situations/", "tabular/", "agents/adapters/", "agents/core/test_limits.py"),
+    *("agents/portfolio/test_target_soak.py", "compiled/test_cache_key.py"),
+    *("compiled/test_compiling.py", "envs/test_ids.py", "envs/test_tutorials.py"),
+    *("harness/executors/", "harness/grid/", "harness/paper_tables/", "harness/results/"),
+    *("harness/tuning/", "harness/test_", "offline/test_replay_logs.py"),
+    *("offline/test_slate_files.py", "test_api_reference.py", "test_docs.py", "test_installed.py"),
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,5 +42,6 @@ def pytest_runtest_setup(item):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.stem.removeprefix("test_") in KERNEL_TEST_MODULES:
+        path = item.path.relative_to(TESTS_DIRECTORY, walk_up=True).as_posix()
+        if not path.startswith(("../", *NON_KERNEL_PATHS)) and "sb3" not in item.name:
             item.add_marker("kernels")
