@@ -17,8 +17,9 @@ from gorthaur_gym.compiled._numba.simd import fast_max as fast_max
 from gorthaur_gym.compiled.jit import compile_for_python as compile_for_python
 from gorthaur_gym.compiled.jit import kernel, vector_kernel
 from gorthaur_gym.compiled.jit import make_readonly_array_type as make_readonly_array_type
+from gorthaur_gym.compiled.picking import Picker, pick_best
 from gorthaur_gym.compiled.pinning import PinnedStruct as PinnedStruct
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Round
 
-__all__ = ["Round", "Rules", "kernel", "vector_kernel"]
+__all__ = ["Picker", "Round", "Rules", "kernel", "pick_best", "vector_kernel"]

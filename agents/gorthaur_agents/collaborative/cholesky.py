@@ -3,8 +3,7 @@
 import numpy as np
 
 from gorthaur_agents.linear.dense import compute_dot_product
-from gorthaur_gym.compiled._numba import simd
-from gorthaur_gym.compiled._numba.simd import VECTOR_WIDTH
+from gorthaur_gym.compiled import VECTOR_WIDTH, simd
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Floats
 

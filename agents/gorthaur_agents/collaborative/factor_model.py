@@ -23,8 +23,7 @@ from gorthaur_agents.collaborative.warm_start import (
 from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.core.user_rows import UserRows, find_row
 from gorthaur_agents.linear.dense import compute_dot_product
-from gorthaur_gym.compiled._numba import simd
-from gorthaur_gym.compiled._numba.simd import VECTOR_WIDTH, allocate_padded
+from gorthaur_gym.compiled import VECTOR_WIDTH, allocate_padded, simd
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Floats, Round
 from gorthaur_gym.core.agent import Problem

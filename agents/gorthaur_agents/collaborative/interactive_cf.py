@@ -22,11 +22,11 @@ from gorthaur_agents.collaborative.histories import (
 from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.context_index import DEFAULT_MAX_KEYS
 from gorthaur_agents.core.greedy import make_greedy_kernels
-from gorthaur_agents.core.picking import Picker
 from gorthaur_agents.core.shortlist import Shortlist
 from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.core.user_rows import UserRows, UserTable, find_row
 from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled.picking import Picker
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Floats, Round
 from gorthaur_gym.core.agent import Problem

@@ -10,10 +10,11 @@ from numpy.random import Generator
 from gorthaur_agents.collaborative.warm_start import compute_item_totals
 from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.greedy import make_greedy_kernels
-from gorthaur_agents.core.picking import Picker, TieRule
+from gorthaur_agents.core.picking import TieRule
 from gorthaur_agents.core.shortlist import Shortlist
 from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled.picking import Picker
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Floats, Round
 from gorthaur_gym.core.agent import Problem

@@ -1,87 +1,21 @@
 """Selection of an arm from scores or probabilities."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from numpy.random import Generator
 
-from gorthaur_gym.compiled._numba.simd import fast_max
 from gorthaur_gym.compiled.jit import kernel
-from gorthaur_gym.compiled.round import PROBABILITY, Bits, Floats, Round
+from gorthaur_gym.compiled.picking import TIE_TOLERANCE as TIE_TOLERANCE
+from gorthaur_gym.compiled.picking import Picker as Picker
+from gorthaur_gym.compiled.picking import count_arms_above
+from gorthaur_gym.compiled.picking import draw_tie_index as draw_tie_index
+from gorthaur_gym.compiled.picking import find_max_score as find_max_score
+from gorthaur_gym.compiled.picking import pick_best as pick_best
+from gorthaur_gym.compiled.round import PROBABILITY, Floats, Round
 from gorthaur_gym.core.fields import OneOf
 
-# Scores that differ by less are tied, so that rounding never decides between equal arms.
-TIE_TOLERANCE = 1e-10
-_BLOCK_SIZE = 64
-
 TieRule = Annotated[str, OneOf(("random", "first"))]
-
-
-class Picker(NamedTuple):
-    """The tie-breaking rule and its generator."""
-
-    rng: Generator
-    random_ties: bool
-
-    @classmethod
-    def new(cls, rng: Generator, ties: str = "random") -> Picker:
-        return cls(rng, ties == "random")
-
-
-@kernel
-def find_max_score(round_input: Round) -> float:
-    """Return the highest score among the available arms."""
-    scores, mask, best = round_input.scores, round_input.offered, -np.inf
-    for arm in range(len(scores)):
-        best = fast_max(best, scores[arm] + (0.0 if mask[arm] else -np.inf))
-    return best
-
-
-@kernel
-def count_arms_above(round_input: Round, threshold: float) -> int:
-    """Return the count of available arms whose score is at least `threshold`."""
-    return _count_scores_above(round_input.scores, round_input.offered, threshold)
-
-
-@kernel
-def _count_scores_above(scores: Floats, mask: Bits, threshold: float) -> int:
-    count = 0
-    for arm in range(len(scores)):
-        count += (scores[arm] >= threshold) & (mask[arm] != 0)
-    return count
-
-
-@kernel
-def find_nth_arm_above(round_input: Round, threshold: float, n: int) -> int:
-    """Return the `n`-th available arm, counting from 0, whose score is at least `threshold`."""
-    scores, mask, start = round_input.scores, round_input.offered, 0
-    while start + _BLOCK_SIZE < len(scores):  # counting is vectorized and searching is not
-        count = _count_scores_above(scores[start:][:_BLOCK_SIZE], mask[start:], threshold)
-        if count > n:
-            break
-        start, n = start + _BLOCK_SIZE, n - count
-    for arm in range(start, len(scores)):
-        if scores[arm] >= threshold and mask[arm]:
-            if n == 0:
-                return arm
-            n -= 1
-    return -1
-
-
-@kernel
-def pick_best(picker: Picker, round_input: Round) -> int:
-    """Return the available arm with the highest score, and record its probability."""
-    threshold = find_max_score(round_input) - TIE_TOLERANCE
-    n = draw_tie_index(picker, round_input, count_arms_above(round_input, threshold))
-    return find_nth_arm_above(round_input, threshold, n)
-
-
-@kernel
-def draw_tie_index(picker: Picker, round_input: Round, tie_count: int) -> int:
-    """Return which of `tie_count` best arms is played, and record its probability."""
-    candidate_count = tie_count if picker.random_ties else 1
-    round_input.decision_info[PROBABILITY] = 1 / candidate_count
-    return int(picker.rng.random() * candidate_count) if candidate_count > 1 else 0
 
 
 @kernel

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gorthaur_agents.core.picking import TIE_TOLERANCE, Picker, draw_tie_index
-from gorthaur_gym.compiled._numba import simd
-from gorthaur_gym.compiled._numba.simd import VECTOR_WIDTH, allocate_padded
+from gorthaur_gym.compiled import VECTOR_WIDTH, allocate_padded, simd
 from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled.picking import TIE_TOLERANCE, Picker, draw_tie_index
 from gorthaur_gym.compiled.round import Floats, Ints, Round
 
 BLOCK_SIZE = 64

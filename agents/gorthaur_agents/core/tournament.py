@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gorthaur_agents.core.picking import TIE_TOLERANCE
 from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled.picking import TIE_TOLERANCE
 from gorthaur_gym.compiled.round import Floats, Round
 
 MIN_TREE_ARMS = 256  # with fewer, a vectorized scan is faster

@@ -10,7 +10,6 @@ from numpy.random import Generator
 from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.context_index import DEFAULT_MAX_KEYS, find_slot
 from gorthaur_agents.core.greedy import make_greedy_kernels
-from gorthaur_agents.core.picking import Picker
 from gorthaur_agents.core.shortlist import Shortlist
 from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.core.user_rows import get_row
@@ -45,6 +44,7 @@ from gorthaur_agents.personal.population import (
     update_population,
 )
 from gorthaur_gym.compiled.jit import kernel, vector_kernel
+from gorthaur_gym.compiled.picking import Picker
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Floats, Ints, Round
 from gorthaur_gym.core.agent import Problem
@@ -312,7 +312,7 @@ class Personal(CompiledAgent):
         )
 
     def learn_warm_start(self, data: WarmStartData) -> None:
-        """Learn the rewards, without counting the pairs as arrivals or testing them for changes."""
+        # The pairs are neither counted as arrivals nor tested for changes.
         with self.override_constants(detects_changes=False):
             super().learn_warm_start(data)
         self.state.warm_start_pair_count[:] = self.state.histories.round_count

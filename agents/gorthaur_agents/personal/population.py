@@ -13,7 +13,7 @@ import numpy as np
 from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_agents.linear import ridge
 from gorthaur_agents.linear.ridge import Ridge
-from gorthaur_gym.compiled._numba.simd import allocate_padded
+from gorthaur_gym.compiled import allocate_padded
 from gorthaur_gym.compiled.jit import kernel, vector_kernel
 from gorthaur_gym.compiled.round import Floats, Round
 from gorthaur_gym.core.agent import Problem

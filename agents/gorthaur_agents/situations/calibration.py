@@ -25,7 +25,14 @@ class Density:
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """The two densities of a case, the threshold, and ε, the probability of exploiting."""
+    """The result of calibrating one case.
+
+    Attributes:
+        clicked: The density of the clicked documents' click rates, as a function of the rate.
+        not_clicked: That of the documents that were not clicked.
+        threshold: The click rate with the highest utility.
+        epsilon: The probability of exploiting.
+    """
 
     clicked: Density
     not_clicked: Density
@@ -34,7 +41,7 @@ class Calibration:
 
     @classmethod
     def from_counts(cls, calibrator: Calibrator, impression_counts: Floats, rates: Floats) -> Self:
-        """Calibrate a case from each arm's `impression_counts` and click `rates`."""
+        """@private Calibrate a case from each arm's `impression_counts` and click `rates`."""
         (low, width, n), edge, epsilon = calibrate_case(calibrator, impression_counts, rates)
         edges, heights = low + width * np.arange(n + 1), calibrator.heights[:, :n].copy()
         densities = Density(edges, heights[CLICKED]), Density(edges, heights[NOT_CLICKED])

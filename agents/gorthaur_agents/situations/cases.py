@@ -14,7 +14,6 @@ from gorthaur_agents.core.context_index import (
     find_slot,
     get_or_insert_slot,
 )
-from gorthaur_agents.core.picking import TIE_TOLERANCE
 from gorthaur_agents.core.state import Bounded
 from gorthaur_agents.situations.similarity import (
     SEARCHED_CASE_COUNT,
@@ -24,6 +23,7 @@ from gorthaur_agents.situations.similarity import (
     write_similarities,
 )
 from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled.picking import TIE_TOLERANCE
 from gorthaur_gym.compiled.round import Floats, Ints, Round
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.fields import Flag, IntegerRange, Probability
@@ -151,7 +151,7 @@ class CaseAgent(CompiledAgent):
     supports_real_contexts = True  # only without situations, or with episodes
 
     def create_cases(self, problem: Problem, per_situation: bool = True) -> Cases:
-        """Return an empty case base, which has a single case unless `per_situation`."""
+        """@private Return an empty case base, which has a single case unless `per_situation`."""
         if per_situation and problem.context_type == "real" and problem.episode_length is None:
             raise ValueError(
                 f"{self.name} needs binary contexts to identify situations, but the problem's are "

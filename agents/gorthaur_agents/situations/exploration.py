@@ -2,15 +2,7 @@
 
 from numpy.random import Generator
 
-from gorthaur_agents.core.picking import (
-    TIE_TOLERANCE,
-    Picker,
-    count_arms_above,
-    draw_tie_index,
-    find_max_score,
-    find_nth_arm_above,
-    pick_uniformly,
-)
+from gorthaur_agents.core.picking import pick_uniformly
 from gorthaur_agents.core.tournament import (
     Tournament,
     find_nth_best_arm,
@@ -18,6 +10,14 @@ from gorthaur_agents.core.tournament import (
     prepare_tournament,
 )
 from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled.picking import (
+    TIE_TOLERANCE,
+    Picker,
+    count_arms_above,
+    draw_tie_index,
+    find_max_score,
+    find_nth_arm_above,
+)
 from gorthaur_gym.compiled.round import PROBABILITY, Floats, Round
 
 

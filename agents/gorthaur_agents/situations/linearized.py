@@ -110,8 +110,8 @@ class LinearizedEpsilonGreedy(CaseAgent):
             not clicked if it has an impression without one.
         period: A case is calibrated when it is created, and then once in this many of its rewards.
         tolerance: The summed squared distance that a segment's points may have from its line.
-        a, b: The utility's weights.
-        use_ontology, borrow, max_cases: See `gorthaur_agents.situations.cases.CaseAgent`.
+        a: The utility's weight of the clicked documents.
+        b: Its weight of the others.
 
     >>> import gorthaur_gym as gg
     >>> agent = LinearizedEpsilonGreedy(period=1)
@@ -157,9 +157,15 @@ class LinearizedEpsilonGreedy(CaseAgent):
 
     @synchronized
     def calibration(self, context: ArrayLike) -> Calibration:
-        """Return the calibration of the context's nearest case, from its current counts.
+        """Calibrate the context's nearest case, from its current counts.
 
         The agent itself uses the ε of the case's last scheduled calibration.
+
+        Args:
+            context: The feature vector.
+
+        Returns:
+            The densities, the threshold and ε.
         """
         rates, cases = self.scores(context), self.state.cases
         counts = cases.impression_counts[cases.last_case[0], : len(rates)]
@@ -167,11 +173,22 @@ class LinearizedEpsilonGreedy(CaseAgent):
 
     @synchronized
     def epsilon_history(self) -> tuple[Ints, Floats]:
-        """Return reward counts, and the mean ε of the cases rewarded since the previous count."""
+        """Summarize ε over time, in at most 256 bins.
+
+        Returns:
+            Reward counts, and the mean ε of the cases rewarded since the previous count.
+        """
         return self.state.history.compute_means()
 
     def plot(self, context: ArrayLike) -> Figure:
-        """Plot the densities and the threshold of the context's nearest case, and ε over time."""
+        """Plot the densities and the threshold of the context's nearest case, and ε over time.
+
+        Args:
+            context: The feature vector.
+
+        Returns:
+            The figure.
+        """
         from gorthaur_agents.situations.plot import plot_calibration
 
         return plot_calibration(self.calibration(context), *self.epsilon_history())

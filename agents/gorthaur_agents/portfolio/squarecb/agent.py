@@ -15,10 +15,9 @@ from gorthaur_agents.portfolio.squarecb.kernels import RULES, SquareCBState, has
 from gorthaur_gym.compiled.agent_runtime import AgentRuntime
 from gorthaur_gym.compiled.program import CHOOSE, allocate_handles, do_nothing
 from gorthaur_gym.compiled.round import Bits, Context, Floats, Ints
-from gorthaur_gym.core.agent import Problem, get_label
+from gorthaur_gym.core.agent import Agent, Problem, get_label
 from gorthaur_gym.core.capabilities import get_capabilities
 from gorthaur_gym.core.fields import NumberRange, Probability
-from gorthaur_gym.core.locking import synchronized
 from gorthaur_gym.core.registry import make_agent
 from gorthaur_gym.core.search_space import Range, SearchSpace
 
@@ -51,7 +50,7 @@ class SquareCB(Ensemble):
 
     members: ClassVar[tuple[Any]]  # type: ignore[misc]  # (agent,), which is not a setting
 
-    agent: Any = "gorthaur-target"
+    agent: Agent | str = "gorthaur-target"
     _: KW_ONLY
     gamma: Annotated[float, NumberRange(0, 1e12, above=True)] = 100.0
     floor: Probability = 0.02
@@ -103,13 +102,14 @@ class SquareCB(Ensemble):
     def metric_targets(self) -> dict[str, float]:
         return get_capabilities(self.agent).metric_targets
 
-    @synchronized
-    def withdraw(self) -> None:
-        is_cancelled = self.runtime.entry_points.cancel_decision(self.runtime.address)
+    def _cancel(self) -> bool:
+        is_cancelled = super()._cancel()
         if is_cancelled and self._python_member_indices:
             self._withdraw_agent_decision()
+        return is_cancelled
 
-    def detach_member(self, member: Any) -> None:
+    def detach_member(self, member: Agent) -> None:
+        """@private"""
         super().detach_member(member)
         vars(self)["agent"] = self.members[0]
 

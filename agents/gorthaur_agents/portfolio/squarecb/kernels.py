@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from gorthaur_agents.core.picking import TIE_TOLERANCE, find_max_score, find_nth_arm_above
 from gorthaur_agents.core.state import Parameters
-from gorthaur_gym.compiled._numba.simd import fast_max
+from gorthaur_gym.compiled import fast_max
 from gorthaur_gym.compiled.jit import kernel, vector_kernel
+from gorthaur_gym.compiled.picking import TIE_TOLERANCE, find_max_score, find_nth_arm_above
 from gorthaur_gym.compiled.program import (
     CANCEL,
     CHOOSE,

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from gorthaur_agents.core.picking import Picker
 from gorthaur_agents.personal.agent import Personal
 from gorthaur_agents.portfolio.base import Portfolio
 from gorthaur_agents.portfolio.target.candidates import Candidates
@@ -19,15 +18,14 @@ from gorthaur_agents.portfolio.target.member_scores import MemberScores
 from gorthaur_agents.portfolio.target.member_selection import MemberGains, get_next_member
 from gorthaur_agents.portfolio.target.penalties import OptionalPenalties, apply_shared_penalties
 from gorthaur_agents.portfolio.target.window import Window
+from gorthaur_gym.compiled.picking import Picker
 from gorthaur_gym.compiled.program import CHOOSE, PROBABILITIES, SCORE
 from gorthaur_gym.compiled.round import Context, Floats, Ints
 from gorthaur_gym.core.agent import Problem, get_label
 from gorthaur_gym.core.capabilities import get_capabilities
-from gorthaur_gym.core.default_methods import mark_default_method
 from gorthaur_gym.core.fields import IntegerRange, NumberRange, Probability
 from gorthaur_gym.core.locking import synchronized
 from gorthaur_gym.core.ownership import release_agent
-from gorthaur_gym.core.user_ids import UserId
 
 OptionalTarget = Annotated[float | None, NumberRange(0, 1, keywords=(None,))]
 
@@ -66,7 +64,7 @@ class GorthaurTarget(Portfolio, _TargetSettings):
             where the catalogue needs it: 10 per arm with `gini`, and up to 2 per arm without.
         members: Agents or their names; each must have `scores(context)`, on the scale of rewards.
             Default: `reset` selects them for the problem.
-        share_rewards, warmup: As for the other portfolios.
+        try_each_arm: Must be False, because it would override the penalties.
 
     >>> import gorthaur_gym as gg
     >>> result = gg.run("sim/RSASM-v0", GorthaurTarget(diversity=0.9))
@@ -159,17 +157,11 @@ class GorthaurTarget(Portfolio, _TargetSettings):
         apply_shared_penalties(self.state.penalties, controller.window, scores, 0)
         return -scores[: self.runtime.n_arms]
 
-    @synchronized
-    def scores(self, context: ArrayLike, *, user_id: UserId | None = None) -> Floats:
+    def _score(self, context: Any, user_id: Any) -> Floats:
         """Return the scores of the member that plays next, less the penalties."""
         return self._query_next_member(SCORE, context, None, user_id)
 
-    @mark_default_method
-    @synchronized
-    def probabilities(
-        self, context: ArrayLike, mask: ArrayLike | None = None, *, user_id: UserId | None = None
-    ) -> Floats:
-        """Return each arm's probability, if the member that plays next has `plays_best_score`."""
+    def _compute_probabilities(self, context: Any, mask: Any, user_id: Any) -> Floats:
         if not self.state.plays_best_score[member := get_next_member(self.state.selector)]:
             raise NotImplementedError(f"the member {self.member_names[member]} explores randomly")
         return self._query_next_member(PROBABILITIES, context, mask, user_id)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gorthaur_agents.core.picking import TIE_TOLERANCE, Picker
 from gorthaur_agents.core.shortlist import (
     Shortlist,
     pick_from_shortlist,
@@ -18,9 +17,9 @@ from gorthaur_agents.core.shortlist import (
     summarize_scores,
 )
 from gorthaur_agents.portfolio.target.controller import DiversityController
-from gorthaur_gym.compiled._numba import simd
-from gorthaur_gym.compiled._numba.simd import VECTOR_WIDTH, allocate_padded, fast_max
+from gorthaur_gym.compiled import VECTOR_WIDTH, allocate_padded, fast_max, simd
 from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled.picking import TIE_TOLERANCE, Picker
 from gorthaur_gym.compiled.round import Floats, Ints, Round
 
 MIN_ARM_COUNT = 512  # with fewer, a pass over all arms is faster

@@ -5,12 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gorthaur_agents.core.picking import (
-    Picker,
-    find_max_score,
-    pick_best,
-    write_greedy_probabilities,
-)
+from gorthaur_agents.core.picking import write_greedy_probabilities
 from gorthaur_agents.core.propensities import get_propensity
 from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.portfolio.selector import (
@@ -56,6 +51,7 @@ from gorthaur_agents.portfolio.target.window import (
     update_counted_arms,
 )
 from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled.picking import Picker, find_max_score, pick_best
 from gorthaur_gym.compiled.program import DEFERRED, Rules, is_compiled
 from gorthaur_gym.compiled.round import MEMBER, PROBABILITY, Bits, Round
 
