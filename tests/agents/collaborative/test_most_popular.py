@@ -34,3 +34,10 @@ def test_observe_adds_to_warm_start_counts_for_all_users():
 
 def test_recommend_ranks_available_items_by_count():
     assert create_agent(REWARDS).recommend([0], 3, mask=[0, 1, 1, 1]) == [2, 1, 3]
+
+
+def test_prior_and_bonus_follow_the_formula():
+    agent = MostPopular(prior_mean=0.1, prior_count=4, alpha=0.5)
+    agent.reset(gg.Problem(1, 2), seed=0)
+    agent.fit([[1]] * 5, [0] * 5, [1, 1, 1, 0, 0])
+    assert agent.scores([1]) == pytest.approx([3.4 / 9 + 0.5 / 3, 0.1 + 0.5 / 2])

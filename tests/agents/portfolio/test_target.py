@@ -56,6 +56,14 @@ def test_impossible_target_is_reported(caplog):
     assert "is impossible with 3 rounds on 8 arms" in caplog.text
 
 
+def test_target_that_masks_rule_out_is_reported(caplog):
+    offered = np.vstack([np.ones(4), np.tile([1, 0, 0, 0], (9, 1))])
+    dataset = gg.Dataset(None, np.full((10, 4), 0.5), offered=offered, simulated=True)
+    result = gg.run(gym.make("Table-v0", dataset=dataset, horizon=500), GorthaurTarget(0.9))
+    assert result.target_status == "impossible"
+    assert "is impossible with the available arms" in caplog.text
+
+
 def test_target_ignores_arms_that_are_never_available():
     env = make_linear_rewards_env(offered=[[1, 1, 1, 0, 0, 0, 0, 0]])
     assert gg.run(env, GorthaurTarget(0.7)).diversity == pytest.approx(0.7, abs=0.015)

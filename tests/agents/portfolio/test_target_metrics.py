@@ -120,6 +120,22 @@ def test_add_arms_keeps_user_histories():
     assert np.bincount(stored["recent_arms"].ravel())[1:].tolist() == counts[1:].tolist()
 
 
+@pytest.mark.parametrize("change", ["copy", "add_arms", "retire_arms"])
+def test_withdraw_reverts_a_decision_from_before_a_change(change):
+    agent, mask = make_agent(episode_length=50, **TARGETS), np.arange(ARM_COUNT) < 20
+    play_slates(agent, 200, mask)
+    expected = copy.deepcopy(agent)
+    unplayed_arm = (agent.act([1], mask, user_id=7) + 1) % 20
+    agent = copy.deepcopy(agent)
+    for other in agent, expected:
+        if change == "add_arms":
+            other.add_arms(10, arm_categories=CATEGORIES[:10])
+        elif change == "retire_arms":
+            other.retire_arms([unplayed_arm])
+    agent.withdraw()
+    assert agent.scores([1], user_id=7) == pytest.approx(expected.scores([1], user_id=7))
+
+
 @pytest.mark.parametrize("slate_size", [1, 3])
 def test_withdraw_reverts_last_decision(slate_size):
     agent, mask = make_agent(episode_length=50, **TARGETS), np.arange(ARM_COUNT) < 20
