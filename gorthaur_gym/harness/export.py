@@ -2,12 +2,12 @@
 
 import csv
 import os
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from tabulate import tabulate
 
 from gorthaur_gym.core.atomic import atomic_store
 from gorthaur_gym.core.validation import check_choice
@@ -187,21 +187,27 @@ def render_csv(table: pd.DataFrame) -> str:
 
 def render_markdown(table: pd.DataFrame, numeric_columns: Iterable[str] = ()) -> str:
     cells = _format_cells(table, escape_markdown)
-    return (
-        cells.to_markdown(
-            index=False, colalign=_get_alignments(table, numeric_columns), disable_numparse=True
-        )
-        + "\n"
-    )
+    return render_pipe_table(cells, _get_alignments(table, numeric_columns)) + "\n"
 
 
 def render_latex(table: pd.DataFrame, numeric_columns: Iterable[str] = ()) -> str:
-    """Return `table` as a `tabular` environment, which requires the booktabs package."""
-    cells = _format_cells(table, escape_latex)
-    column_format = "".join(alignment[0] for alignment in _get_alignments(table, numeric_columns))
-    with pd.option_context("styler.render.max_elements", sys.maxsize):  # the default truncates
-        text = cells.to_latex(index=False, escape=False, column_format=column_format)
-    return add_latex_definitions(text)
+    source = render_tabular(
+        _format_cells(table, escape_latex), _get_alignments(table, numeric_columns)
+    )
+    return add_latex_definitions(source + "\n")
+
+
+def render_pipe_table(cells: Sequence[Sequence[str]], alignments: str) -> str:
+    """Lay out escaped `cells`, the header first, in Markdown. `alignments` is like "lrr"."""
+    names = [{"l": "left", "r": "right"}[alignment] for alignment in alignments]
+    return tabulate(cells[1:], cells[0], "pipe", colalign=names, disable_numparse=True)
+
+
+def render_tabular(cells: Sequence[Sequence[str]], alignments: str) -> str:
+    """Like `render_pipe_table`, as a LaTeX `tabular`, which requires the booktabs package."""
+    header, *rows = (" & ".join(row) + r" \\" for row in cells)
+    lines = r"\toprule", header, r"\midrule", *rows, r"\bottomrule"
+    return "\n".join([rf"\begin{{tabular}}{{{alignments}}}", *lines, r"\end{tabular}"])
 
 
 def add_caveat_columns(table: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
@@ -240,13 +246,10 @@ def _format_estimate(row: dict[str, Any], metric: MetricSpec, is_compact: bool) 
     return f"{text}{space}±{space}{margin:{spec}}{suffix}"
 
 
-def _format_cells(table: pd.DataFrame, escape: Callable[[str], str]) -> pd.DataFrame:
+def _format_cells(table: pd.DataFrame, escape: Callable[[str], str]) -> list[list[str]]:
     """Convert each heading and value to one line of escaped text."""
-
-    def format_cell(value: Any) -> str:
-        return escape(_format_value(value))
-
-    return table.astype(object).map(format_cell).rename(columns=format_cell)
+    rows = table.columns, *table.astype(object).itertuples(index=False, name=None)
+    return [[escape(_format_value(value)) for value in row] for row in rows]
 
 
 def _format_value(value: Any) -> str:
@@ -257,6 +260,6 @@ def _format_value(value: Any) -> str:
     return str(value)
 
 
-def _get_alignments(table: pd.DataFrame, numeric_columns: Iterable[str]) -> list[str]:
+def _get_alignments(table: pd.DataFrame, numeric_columns: Iterable[str]) -> str:
     numeric_columns = {*numeric_columns, *table.select_dtypes("number")}
-    return ["right" if name in numeric_columns else "left" for name in table]
+    return "".join("r" if name in numeric_columns else "l" for name in table)

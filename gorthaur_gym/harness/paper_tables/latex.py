@@ -7,6 +7,7 @@ from itertools import batched, product
 from typing import NamedTuple
 
 from gorthaur_gym.harness.escaping import add_latex_definitions, escape_latex
+from gorthaur_gym.harness.export import render_tabular
 from gorthaur_gym.harness.paper_tables.table import Cell, Table
 
 # Widths are in characters of the \small font, about 4.6 pt each.
@@ -23,13 +24,7 @@ _FLOAT = r"""\begin{%(environment)s}[tp]
 \label{%(label)s}
 \smallskip\small\setlength{\tabcolsep}{4pt}
 \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%%
-\begin{tabular}{%(alignments)s}
-\toprule
-%(header)s
-\midrule
-%(body)s
-\bottomrule
-\end{tabular}}
+%(tabular)s}
 %(notes)s\end{%(environment)s}
 """
 
@@ -61,13 +56,13 @@ def render_latex(table: Table, name: str) -> str:
     for number, (columns, row_indices) in enumerate(parts, 1):
         alignments = dict.fromkeys(range(label_count), "l") | dict.fromkeys(columns, "r")
         continuation = rf"Continuation of Table~\ref{{tab:{name}}} (part {number} of {len(parts)})."
+        body_cells = (_render_row(rows[index], alignments, "t") for index in row_indices)
+        cells = [_render_row(header, alignments, "b"), *body_cells]
         fields = {
             "environment": "table" if is_narrow else "table*",
             "caption": caption if number == 1 else continuation,
             "label": f"tab:{name}" if number == 1 else f"tab:{name}-{number}",
-            "alignments": "".join(alignments.values()),
-            "header": _render_row(header, alignments, "b"),
-            "body": "\n".join(_render_row(rows[index], alignments, "t") for index in row_indices),
+            "tabular": render_tabular(cells, "".join(alignments.values())),
             "notes": notes and f"\\par\\smallskip{{\\footnotesize {notes}\\par}}\n",
         }
         floats.append(_FLOAT % fields)
@@ -119,7 +114,7 @@ def _wrap_row(cells: list[Cell], widths: list[int]) -> list[_WrappedCell]:
     ]
 
 
-def _render_row(row: list[_WrappedCell], alignments: dict[int, str], anchor: str) -> str:
+def _render_row(row: list[_WrappedCell], alignments: dict[int, str], anchor: str) -> list[str]:
     """Return the columns in `alignments`. `anchor` aligns multi-line cells: "t" or "b"."""
     sources = []
     for index, alignment in alignments.items():
@@ -134,4 +129,4 @@ def _render_row(row: list[_WrappedCell], alignments: dict[int, str], anchor: str
         if len(lines) > 1:
             source = rf"\begin{{tabular}}[{anchor}]{{@{{}}{alignment}@{{}}}}{source}\end{{tabular}}"
         sources.append(source)
-    return " & ".join(sources) + r" \\"
+    return sources

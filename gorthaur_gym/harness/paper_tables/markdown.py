@@ -2,9 +2,8 @@
 
 from itertools import batched
 
-from tabulate import tabulate
-
 from gorthaur_gym.harness.escaping import escape_markdown
+from gorthaur_gym.harness.export import render_pipe_table
 from gorthaur_gym.harness.paper_tables.table import Cell, Table
 
 _MAX_VALUE_COLUMNS = 6
@@ -18,9 +17,8 @@ def render_markdown(table: Table) -> str:
     groups = batched(range(label_count, len(table.header)), _MAX_VALUE_COLUMNS, strict=False)
     blocks = [escape_markdown(table.format_caption("Italic"))]
     for columns in list(groups) or [()]:
-        header, *rows = ([*row[:label_count], *(row[index] for index in columns)] for row in cells)
-        alignments = ["left"] * label_count + ["right"] * len(columns)
-        blocks.append(tabulate(rows, header, "pipe", colalign=alignments, disable_numparse=True))
+        rows = [[*row[:label_count], *(row[index] for index in columns)] for row in cells]
+        blocks.append(render_pipe_table(rows, "l" * label_count + "r" * len(columns)))
     if table.notes:
         blocks.append(escape_markdown(" ".join(table.notes)))
     return "\n\n".join(blocks) + "\n"
