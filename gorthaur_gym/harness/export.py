@@ -23,6 +23,8 @@ from gorthaur_gym.harness.simulation.metric import Metric, MetricSpec
 from gorthaur_gym.harness.simulation.result import LEAVING_NOTE, TRAINED_NOTE
 from gorthaur_gym.harness.statistics.runs import get_metrics
 
+__all__ = ["export", "render_table"]
+
 COMPUTED_TABLES: dict[str, Callable[[pd.DataFrame, Any], pd.DataFrame]] = {
     "leaderboard": statistics.leaderboard,
     "tests": statistics.paired_tests,
@@ -74,7 +76,20 @@ def render_table(
     table: str = "leaderboard",
     metric: str | Metric | None = None,
 ) -> str:
-    """Return one table as text. CSV has full precision; Markdown and LaTeX are rounded."""
+    """Format one table of a benchmark.
+
+    Args:
+        results: The result of `load_results`.
+        file_format: "csv", which has full precision, or "markdown" or "latex", which are rounded.
+        table: "leaderboard", "tests", "ranks", or a table of `Results`.
+        metric: The metric to rank by. Default: each environment's primary metric.
+
+    Returns:
+        The text that `export` writes.
+
+    Raises:
+        ValueError: `file_format`, `table` or `metric` is unknown, or `metric` has no direction.
+    """
     renderers: Any = {"csv": render_csv, "markdown": render_markdown, "latex": render_latex}
     check_choice("format", file_format, renderers)
     check_choice("table", table, [*COMPUTED_TABLES, *STORED_TABLES])

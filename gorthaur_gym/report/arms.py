@@ -25,7 +25,20 @@ def plot_arms(
     agents: Iterable[str] | None = None,
     top: int = DEFAULT_ARM_COUNT,
 ) -> Figure:
-    """Plot each agent's share of recommendations for the `top` most recommended arms."""
+    """Plot each agent's share of recommendations for the `top` most recommended arms.
+
+    Args:
+        results: A results directory, or the result of `load_results`.
+        env: The environment's label; optional if there is only one.
+        agents: The labels of the agents to show. Default: the leading ones.
+        top: The number of arms, at most 200.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: A label is unknown.
+    """
     check_count("top", top, 1, 200)
     view = build_view(results, env)
     agents = view.select_agents(agents)
@@ -57,7 +70,19 @@ def plot_arms(
 def plot_coverage(
     results: PlotSource, env: str | None = None, *, agents: Iterable[str] | None = None
 ) -> Figure:
-    """Plot the cumulative share of a run's n most recommended arms, as a function of n."""
+    """Plot the cumulative share of a run's n most recommended arms, as a function of n.
+
+    Args:
+        results: A results directory, or the result of `load_results`.
+        env: The environment's label; optional if there is only one.
+        agents: The labels of the agents to show. Default: the leading ones.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: A label is unknown.
+    """
     figure, axes, lines = _plot_by_rank(results, env, agents, "share", is_cumulative=True)
     ranks = max((np.asarray(line.get_xdata()) for line in axes.lines), key=len)
     (uniform_line,) = axes.plot(ranks, ranks / len(ranks), color=style.MUTED_COLOUR, lw=1, ls=":")
@@ -74,7 +99,19 @@ def plot_coverage(
 def plot_exposure(
     results: PlotSource, env: str | None = None, *, agents: Iterable[str] | None = None
 ) -> Figure:
-    """Plot how often each item was shown, in descending order. The curves are means over seeds."""
+    """Plot how often each item was shown, in descending order. The curves are means over seeds.
+
+    Args:
+        results: A results directory, or the result of `load_results`.
+        env: The environment's label; optional if there is only one.
+        agents: The labels of the agents to show. Default: the leading ones.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: A label is unknown.
+    """
     figure, axes, lines = _plot_by_rank(results, env, agents, "pulls")
     axes.set_yscale("symlog", linthresh=1, linscale=0.4)  # shows the items without exposure
     axes.set(ylim=(-0.2, None), xlabel="items, from the most shown", ylabel="times shown")

@@ -26,7 +26,20 @@ def plot_accuracy(
     agents: Iterable[str] | None = None,
     so_far: bool = False,
 ) -> Figure:
-    """Plot accuracy over time with 95% confidence bands: cumulative if `so_far`, else windowed."""
+    """Plot accuracy over time, with 95% confidence bands that cover the seeds only.
+
+    Args:
+        results: A results directory, or the result of `load_results`.
+        env: The environment's label; optional if there is only one.
+        agents: The labels of the agents to show. Default: the leading ones.
+        so_far: Whether the curve is cumulative, or per window of rounds.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: A label is unknown.
+    """
     return _plot_metric(build_view(results, env), "accuracy", agents, so_far)
 
 
@@ -38,13 +51,38 @@ def plot_diversity(
     agents: Iterable[str] | None = None,
     so_far: bool = True,
 ) -> Figure:
-    """Plot diversity over time with 95% confidence bands: cumulative if `so_far`, else windowed."""
+    """Plot diversity over time, with 95% confidence bands that cover the seeds only.
+
+    Args:
+        results: A results directory, or the result of `load_results`.
+        env: The environment's label; optional if there is only one.
+        agents: The labels of the agents to show. Default: the leading ones.
+        so_far: Whether the curve is cumulative, or per window of rounds.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: A label is unknown.
+    """
     return _plot_metric(build_view(results, env), "diversity", agents, so_far)
 
 
 @style.use_report_style()
 def plot_shares(results: PlotSource, env: str | None = None, *, agent: str | None = None) -> Figure:
-    """Plot the share of rounds in which the portfolio `agent` selects each member, over time."""
+    """Plot the share of rounds in which the portfolio `agent` selects each member, over time.
+
+    Args:
+        results: A results directory, or the result of `load_results`.
+        env: The environment's label; optional if there is only one.
+        agent: The portfolio's label. Default: the leading one.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: A label is unknown, or no agent has members.
+    """
     view = build_view(results, env)
     if not view.portfolios:
         raise ValueError(f"no agent on {view.env} has members")

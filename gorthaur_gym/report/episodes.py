@@ -16,7 +16,19 @@ from gorthaur_gym.report.view import EnvironmentView, PlotSource, build_view
 def plot_hits(
     results: PlotSource, env: str | None = None, *, agents: Iterable[str] | None = None
 ) -> Figure:
-    """Plot the mean reward sum of an episode's first rounds, with 95% confidence bands."""
+    """Plot the mean reward sum of an episode's first rounds, with 95% bands over the seeds only.
+
+    Args:
+        results: A results directory, or the result of `load_results`.
+        env: The environment's label; optional if there is only one.
+        agents: The labels of the agents to show. Default: the leading ones.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: A label is unknown, or the environment has no episodes.
+    """
     view = _build_episode_view(results, env)
     agents = view.select_agents(agents)
     figure, axes = style.create_plot(view.format_title(agents))
@@ -44,7 +56,20 @@ def plot_episode_return(
     agents: Iterable[str] | None = None,
     metric: str = "diversity",
 ) -> Figure:
-    """Plot the mean episode return against `metric`, with 95% confidence intervals."""
+    """Plot the mean episode return against `metric`, with 95% confidence intervals.
+
+    Args:
+        results: A results directory, or the result of `load_results`.
+        env: The environment's label; optional if there is only one.
+        agents: The labels of the agents to show. Default: the leading ones.
+        metric: The metric on the horizontal axis.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: A label is unknown, or the environment has no episodes.
+    """
     view = _build_episode_view(results, env)
     check_choice("metric", metric, view.metrics)
     agents = view.select_agents(agents)

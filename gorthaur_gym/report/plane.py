@@ -33,7 +33,18 @@ def plot_plane(
 ) -> Figure:
     """Plot every agent's mean accuracy against its diversity, with 95% confidence intervals.
 
-    A line connects the agents of each sweep. `agents` selects the agents in the legend.
+    A line connects the agents of each sweep.
+
+    Args:
+        results: A results directory, or the result of `load_results`.
+        env: The environment's label; optional if there is only one.
+        agents: The labels of the agents in the legend. Default: the leading ones.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: A label is unknown.
     """
     view = build_view(results, env)
     table, sweeps = view.leaderboard, view.sweeps[:MAX_SWEEPS]
@@ -73,7 +84,19 @@ def plot_plane(
 
 @style.use_report_style()
 def plot_sweep(results: PlotSource, env: str | None = None, *, agent: str | None = None) -> Figure:
-    """Plot the sweep that contains `agent`, with its setting's values and its Pareto front."""
+    """Plot a sweep, with its setting's values and its Pareto front.
+
+    Args:
+        results: A results directory, or the result of `load_results`.
+        env: The environment's label; optional if there is only one.
+        agent: The label of an agent in the sweep. Default: the largest sweep.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: `env` is unknown, or has no such sweep.
+    """
     view = build_view(results, env)
     sweep = next((sweep for sweep in view.sweeps if agent is None or agent in sweep.values), None)
     if sweep is None:

@@ -21,7 +21,19 @@ _MAX_ROWS = 15
 def plot_leaderboard(
     results: PlotSource, env: str | None = None, *, agents: Iterable[str] | None = None
 ) -> Figure:
-    """Plot accuracy and diversity with 95% confidence intervals and the reference lines."""
+    """Plot accuracy and diversity with 95% confidence intervals and the reference lines.
+
+    Args:
+        results: A results directory, or the result of `load_results`.
+        env: The environment's label; optional if there is only one.
+        agents: The labels of the agents to show. Default: the leading ones.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: A label is unknown.
+    """
     view = build_view(results, env)
     agents = view.select_agents(agents, _MAX_ROWS)
     figure = style.create_figure(view.format_title(agents), height=0.9)
@@ -47,7 +59,19 @@ def plot_leaderboard(
 def plot_new_users(
     results: PlotSource, env: str | None = None, *, agents: Iterable[str] | None = None
 ) -> Figure:
-    """Plot accuracy on the run's returning users against accuracy on held-out users."""
+    """Plot accuracy on the run's returning users against accuracy on held-out users.
+
+    Args:
+        results: A results directory, or the result of `load_results`.
+        env: The environment's label; optional if there is only one.
+        agents: The labels of the agents to show. Default: the leading ones.
+
+    Returns:
+        The figure.
+
+    Raises:
+        ValueError: A label is unknown, or no run has `new_user_accuracy`.
+    """
     view = build_view(results, env)
     if not view.has_metric("new_user_accuracy"):
         raise ValueError(
@@ -76,9 +100,16 @@ def plot_new_users(
 def plot_critical_difference(
     results: ResultsSource, *, metric: str | Metric | None = None
 ) -> Figure:
-    """Plot the agents' mean ranks on `metric` over all environments.
+    """Plot the agents' mean ranks over all environments.
 
     A bar connects the agents that Nemenyi's test does not separate at 5%.
+
+    Args:
+        results: A results directory, or the result of `load_results`.
+        metric: The metric to rank by. Default: each environment's primary metric.
+
+    Returns:
+        The figure.
 
     Raises:
         ValueError: There are fewer than 2 environments, or fewer than 3 or more than 50 agents.

@@ -44,7 +44,8 @@ class Reproduction:
     Attributes:
         results: The runs, labelled with their environment ids, including any `sim/` prefix.
         missing: The error message for each environment id whose dataset is missing.
-        simulated, horizon: The arguments of `reproduce`.
+        simulated: Whether the runs used the `sim/` environments.
+        horizon: The number of rounds, or None for the paper's.
     """
 
     results: Results
@@ -107,16 +108,31 @@ class Reproduction:
         )
 
     def figure(self, number: int) -> Figure:
-        """Return the paper's Figure 2 or 3 as a Matplotlib figure."""
+        """Draw a figure of the paper.
+
+        Args:
+            number: 2 or 3.
+
+        Returns:
+            A Matplotlib figure.
+
+        Raises:
+            ValueError: No environment of that figure was run.
+        """
         check_count("number", number, 2, 3)
         if not (views := self._get_figure_views(number)):
             raise ValueError(f"no environment of Figure {number} was run")
         return plot_panels(views)
 
     def write(self, output_directory: str | os.PathLike[str], figures: str | None = None) -> Path:
-        """Write the HTML page and the CSV tables, and return the page's path.
+        """Write the HTML page and the CSV tables.
 
-        `figures` ("pdf", "png" or "svg") also writes Figures 2 and 3 as files.
+        Args:
+            output_directory: Created if it does not exist.
+            figures: "pdf", "png" or "svg" also writes Figures 2 and 3 as files.
+
+        Returns:
+            The path of the page.
         """
         directory = Path(output_directory).expanduser()
         writer, images = FigureWriter(directory, figures), {}
@@ -162,14 +178,23 @@ def reproduce(
     simulated: bool = False,
     seeds: int | Iterable[int] = 10,
     horizon: int | None = None,
-    **options: Any,
+    **options: object,
 ) -> Reproduction:
     """Run the Gorthaur-EXP3 paper's experiments with its preset.
 
     Args:
         envs: A subset of the paper's ids. Default: all. Ids with a missing dataset are skipped.
         simulated: Use the synthetic `sim/` environments, which need no dataset.
-        seeds, horizon, options: As for `benchmark`, including `jobs`, `out` and `scheduler`.
+        seeds: A count, or the seeds themselves.
+        horizon: The number of rounds, at least 100. Default: the paper's.
+        **options: Further arguments of `benchmark`, such as `jobs`, `out` and `scheduler`.
+
+    Returns:
+        The runs, with their comparison to the published results.
+
+    Raises:
+        MissingDataError: The datasets of all requested ids are missing.
+        RuntimeError: A run failed.
     """
     requested = [envs] if isinstance(envs, str) else list(envs or ENVS)
     for env in requested:
@@ -180,7 +205,8 @@ def reproduce(
     available, missing = _make_envs(env_ids)
     if not available:
         raise MissingDataError(next(iter(missing.values())))
-    results = run_grid(available, make_paper_agents(), seeds=seeds, horizon=horizon, **options)
+    arguments: dict[str, Any] = {"seeds": seeds, "horizon": horizon, **options}
+    results = run_grid(available, make_paper_agents(), **arguments)
     if len(results.failures):
         raise RuntimeError(describe_failures(results))
     return Reproduction(results, missing, simulated, horizon)

@@ -131,7 +131,7 @@ def test_format_2_runs_cover_seeds_only_and_are_not_reused(tmp_path):
     assert set(statistics.paired_tests(repeated.runs)["uncertainty"]) == {"seeds and users"}
 
 
-@pytest.mark.parametrize("fatigue", [None])
+@pytest.mark.parametrize("fatigue", [None, gg.Fatigue(3, 1)])
 def test_hits_beyond_the_episode_length_are_none(fatigue):
     summary = gg.run(
         TableEnv(DATASET, 60, episode_length=10, fatigue=fatigue), CyclingAgent(0)
@@ -147,5 +147,6 @@ def test_unavailable_arms_count_in_no_metric():
     assert (result.diversity, result.summary()["coverage"], result.target_status) == (1, 1, "met")
     assert result.phases["diversity"].tolist() == [1]
     assert set(make_result_row(result)["curve_window_diversity"]) == {1}
+    assert gg.run(env, CyclingAgent(2, diversity_target=0.9)).target_status == "missed"
     (line,) = plot_exposure(run_grid([env], [agent], seeds=1, jobs=1)).axes[0].lines
     assert line.get_ydata().tolist() == [100, 100]

@@ -58,6 +58,12 @@ def test_identical_seeds_give_the_t_test_over_users(seed_count):
     assert test.uncertainty == "seeds and users"
 
 
+def test_regret_varies_over_users_whom_the_context_does_not_distinguish():
+    runs = run_benchmark(gg.Dataset(None, REWARDS))
+    (p,) = statistics.paired_tests(runs, "regret")["p"]
+    assert p == pytest.approx(stats.ttest_rel(*REWARDS.T.astype(float)).pvalue, rel=1e-3)
+
+
 def test_users_with_several_rows_count_once():
     dataset = gg.Dataset(None, REWARDS.repeat(4, axis=0), users=np.arange(60).repeat(4))
     margin = get_margin(run_benchmark(dataset))

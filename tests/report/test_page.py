@@ -87,9 +87,9 @@ def test_winner_significance_requires_all_paired_tests():
     accuracies = results.runs.pivot(index="seed", columns="agent", values="accuracy")
     winner = find_best_agent(build_view(results), "accuracy")
     assert (winner.agent, winner.status) == ("linucb", "significant")
-    assert winner.tests.p_holm.item() == pytest.approx(
-        stats.ttest_rel(accuracies.linucb, accuracies.random)[1]
-    )
+    seeds_only_p = stats.ttest_rel(accuracies.linucb, accuracies.random).pvalue
+    assert seeds_only_p <= winner.tests.p_holm.item() < 0.001
+    assert "over seeds and users" in winner.reason
 
     agents = {"a": "linucb", "b": "linucb", "c": "random"}
     winner = find_best_agent(

@@ -91,8 +91,14 @@ def load_results(folder: str | os.PathLike[str]) -> "Results":
 class Results:
     """The tables described above, each built on first access.
 
+    Args:
+        index: The grids that were requested.
+        records: The stored rows.
+        reused: See the attribute.
+
     Attributes:
-        envs, agents: The labels, in the order of the grid.
+        envs: The labels of the environments, in the order of the grid.
+        agents: The labels of the agents, likewise.
         missing: The number of runs of the last command that are neither finished nor failed.
         reused: The number of stored runs that `run_grid` reused.
     """
@@ -248,7 +254,7 @@ def _build_run_table(records: pa.Table) -> pd.DataFrame:
 
 
 def get_primary_metrics(runs: pd.DataFrame) -> pd.Series:
-    """Return each run's primary metric. Formats 1 and 2 lack it, but note simulated leaving."""
+    """Return each run's primary metric. Formats 1 and 2 lack it, but note leaving. @private"""
     names, notes = (runs.get(name, [None] * len(runs)) for name in ("primary_metric", "notes"))
     leaving_metric = "episode_return" if "episode_return" in runs else "accuracy"
     defaults = [leaving_metric if LEAVING_NOTE in str(text) else "accuracy" for text in notes]

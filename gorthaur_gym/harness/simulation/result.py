@@ -37,9 +37,15 @@ class Result(RunEvaluation):
     """The trajectory and metrics of one run, recorded by the harness independently of the agent.
 
     Attributes:
+        env: The environment's label.
+        agent: The agent's label.
+        seed: The seed of the environment and the agent.
+        simulated: Whether the dataset is simulated.
+        n_arms: The number of arms, available or not.
         actions: The arm of each round; with slates, an array of shape (rounds, slate_size).
         rewards: The reward of each round; with slates, its click count.
-        slot_rewards, examined: With slates, arrays like `actions`; otherwise None.
+        slot_rewards: With slates, the reward of each slot; otherwise None.
+        examined: With slates, whether the user examined each slot; otherwise None.
         episode_starts: With `episode_length`, the first round of each episode; otherwise None.
         max_episode_length: With `fatigue`, the length of an episode whose user does not leave.
         available_arms: A mask of the arms that were available in any round. Only these, and any
@@ -50,6 +56,7 @@ class Result(RunEvaluation):
         user_accuracies: The mean reward of each user with at least one round.
         new_user_accuracy: The accuracy on held-out users; None without a holdout, or if omitted.
         member_by_round: The index of the portfolio member that selected each action, or -1.
+        member_names: The labels of the portfolio's members.
         marks: The rounds of the drifts' change points.
         engine: "compiled" or "step".
         primary_metric: The environment's default metric for tuning and rankings.

@@ -4,12 +4,20 @@ Every function takes a `Result` with a `record`, and returns arrays by the datas
 metric that is no mean is linearized: each slot or user counts with the metric's derivative by it.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gorthaur_gym.harness.simulation.recommendation_metrics import UserTotals, get_episode_steps
+from gorthaur_gym.harness.simulation.oracle import Oracle
+from gorthaur_gym.harness.simulation.recommendation_metrics import (
+    UserTotals,
+    count_values,
+    get_episode_steps,
+)
+
+_BLOCK_SLOTS = 2**17
 
 
 def count_rounds(result: Any) -> NDArray[Any]:
@@ -45,7 +53,40 @@ def sum_regrets(result: Any) -> UserTotals | None:
         return None
     # Where users leave, the number of rounds is itself an outcome.
     counts = count_rounds(result) if result.episode_starts is None else count_episodes(result)
-    return result.user_totals["regret"][0] * counts.sum(), counts
+    regrets, scenario = result.user_totals["regret"][0], result.record.scenario
+    if scenario and not scenario.protocol.reveals_rows:
+        regrets = _sum_row_regrets(result.record)
+    return regrets * counts.sum(), counts
+
+
+def _sum_row_regrets(record: Any) -> NDArray[np.float64]:
+    """Value the optimal and the played slates by each row's own expected rewards.
+
+    The regret uses means over the rows with equal observations, which hide how their users differ.
+    """
+    scenario, (round_count, slate_size) = record.scenario, record.actions.shape
+    row_sums, block_size = np.zeros(record.dataset.n_rows), _BLOCK_SLOTS // slate_size
+    for start, stop in pairwise(
+        [*(s for s in scenario.phase_starts if s < round_count), round_count]
+    ):
+        world, _ = scenario.get_phase(start)
+        oracle, row_oracle = Oracle(world, scenario.expose_user_id), Oracle(world, is_per_row=True)
+        best_slates = np.zeros((len(oracle.weights), slate_size), np.intp)
+        has_arrived = count_values(record.rows[start:stop], len(row_sums)) > 0
+        groups = np.unique(oracle.group_indices[has_arrived])
+        for chunk, values, _ in oracle.iterate_chunks(groups):
+            # Only the first `slate_size` positions are sorted.
+            best_slates[chunk] = np.argpartition(-values, range(slate_size))[:, :slate_size]
+        for offset in range(start, stop, block_size):
+            rounds = slice(offset, min(offset + block_size, stop))
+            rows = record.rows[rounds].astype(np.intp)
+            optimal, played = (
+                row_oracle.get_expected_rewards(rows.repeat(slate_size), arms.ravel())
+                for arms in (best_slates[oracle.group_indices[rows]], record.actions[rounds])
+            )
+            regrets = scenario.protocol.compute_clicks((optimal - played).reshape(-1, slate_size))
+            row_sums += np.bincount(rows, regrets, len(row_sums))
+    return np.bincount(record.dataset.user_indices, row_sums)
 
 
 def linearize_diversity(result: Any) -> UserTotals:
