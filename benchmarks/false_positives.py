@@ -102,7 +102,7 @@ def measure_rates(protocol: str, comparison_count: int, seed_count: int) -> list
 
 if __name__ == "__main__":
     comparison_count = int(sys.argv[1]) if sys.argv[1:] else 200
-    seed_count = int(sys.argv[2]) if sys.argv[2:] else 10
+    seed_count = int(sys.argv[2]) if sys.argv[2:] else 5
     print_table(
         f"Simulated data: {comparison_count} comparisons with {seed_count} seeds, tested at 5%",
         (row for name in PROTOCOLS for row in measure_rates(name, comparison_count, seed_count)),
