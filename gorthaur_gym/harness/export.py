@@ -129,6 +129,8 @@ def format_leaderboard(
         env_cell = {"environment": format_env_title(env, env_runs, "simulated")}
         if ranked_by != "first_time_accuracy" and not statistics.has_repeats(env_runs):
             env_rows = env_rows.assign(first_time_accuracy=float("nan"))  # equals the accuracy
+        if is_compact and LEAVING_NOTE in env_cell["environment"]:
+            env_rows = env_rows.assign(regret=float("nan"))  # a sum over unequal numbers of rounds
         for row in env_rows.to_dict("records"):
             pair = env, best_agent, row["agent"]
             p, uncertainty = p_values.get(pair, float("nan")), row[f"{ranked_by}_uncertainty"]
@@ -250,10 +252,9 @@ def _format_estimate(row: dict[str, Any], metric: MetricSpec, is_compact: bool) 
     mean, margin, spec = row[name], row[f"{name}_high"] - row[name], f"z,.{metric.decimals}f"
     if pd.isna(mean):
         return ""
-    # A phase without recovery is right-censored, so the mean is a lower bound.
-    text = f"≥{space}" * (name == "rounds_to_recover" and row.get("recovered", 1) < 1) + format(
-        mean, spec
-    )
+    text = format(mean, spec)
+    if name == "rounds_to_recover" and row.get("recovered", 1) < 1:
+        return f"≥{space}{text}"  # a phase without recovery is right-censored
     if pd.isna(margin) or (is_compact and name not in (row["ranked_by"], "accuracy", "diversity")):
         return text
     uncertainty = row[f"{name}_uncertainty"]

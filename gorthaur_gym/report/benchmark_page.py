@@ -28,7 +28,6 @@ from gorthaur_gym.report.view import EnvironmentView, ResultsSource, build_views
 from gorthaur_gym.report.winners import describe_missing_runs, find_winners
 
 _BANDS = "with 95% confidence bands that cover the seeds only, on these users"
-_OPTIONS_WITHOUT_HOLDOUT = ("allow_repeats", "slate_size", "episode_length", "warm_start_fraction")
 _MAX_PORTFOLIOS = 4
 _MAX_FAILURES = 20
 
@@ -144,7 +143,7 @@ def _build_section(view: EnvironmentView, writer: FigureWriter) -> dict[str, Any
         "omissions": _group_omissions(view),
         "suggests_holdout": not (
             view.has_metric("new_user_accuracy")
-            or any(name in settings for name in _OPTIONS_WITHOUT_HOLDOUT)
+            or "warm_start_fraction" in settings  # its users are new already
             or any(
                 "new_user_accuracy" in reasons for *_, reasons in list_omitted_metrics(view.runs)
             )

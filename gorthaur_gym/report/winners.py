@@ -128,13 +128,11 @@ class BestAgent:
 
 
 def find_winners(view: EnvironmentView) -> dict[str, BestAgent]:
-    metrics = (
-        [view.ranking_metric.name] if view.ranking_metric.name not in COMPARISON_TITLES else []
-    )
+    ranked_by, titled = view.ranking_metric.name, list(COMPARISON_TITLES)
     if view.has_simulated_leaving:  # accuracy, and so mix, reward driving users away
-        metrics = [view.ranking_metric.name, "episode_return", "diversity"]
-    else:
-        metrics += ["episode_return"] * view.has_metric("episode_return") + [*COMPARISON_TITLES]
+        titled = ["diversity"]
+    metrics = [ranked_by] * (ranked_by not in titled)
+    metrics += ["episode_return"] * view.has_metric("episode_return") + titled
     return {metric: find_best_agent(view, metric) for metric in dict.fromkeys(metrics)}
 
 

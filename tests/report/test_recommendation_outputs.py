@@ -79,7 +79,7 @@ def test_report_shows_recommendation_metrics(results, tmp_path):
         assert f"<th>{heading}</th>" in page
     assert "leaving is simulated" in page
     assert "of its recommendations are repeats" in page
-    assert "--holdout" not in page
+    assert "--holdout" in page
 
 
 def test_leaderboard_marks_trained_agent():

@@ -61,4 +61,4 @@ def format_metric(metric: str) -> str:
 def describe_metrics(runs: pd.DataFrame, metric: str | Metric | None) -> str:
     """Return the metric that ranks `runs`, in words."""
     names = dict.fromkeys(format_metric(m.name) for m in select_metrics(runs, metric).values())
-    return f"primary metric ({' or '.join(names)})" if len(names) > 1 else "".join(names)
+    return " or ".join(names)

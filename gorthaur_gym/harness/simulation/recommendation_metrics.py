@@ -13,12 +13,6 @@ from gorthaur_gym.envs.scenario import Scenario
 
 type UserTotals = tuple[NDArray[Any], NDArray[Any]]  # numerators and denominators, by user index
 
-RECORD_METRICS = ("novelty", "user_diversity", "repeat_rate", "first_time_accuracy")
-RECOMMENDATION_METRICS = (
-    *("coverage", "gini", "entropy", *RECORD_METRICS, "ndcg", "intra_list_diversity"),
-    *("hits_at_5", "hits_at_10", "hits_at_20", "hits_at_40", "episode_return", "episode_length"),
-)
-HIT_CUTOFFS = {f"hits_at_{cutoff}": cutoff for cutoff in (5, 10, 20, 40)}
 _CHUNK_SIZE = 2**18
 _MAX_DENSE_PAIRS = 2**26
 

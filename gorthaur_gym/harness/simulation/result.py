@@ -10,10 +10,15 @@ from numpy.typing import NDArray
 from gorthaur_gym.core.metrics import compute_diversity
 from gorthaur_gym.harness.simulation.evaluation import RunEvaluation
 from gorthaur_gym.harness.simulation.metric import Metric
-from gorthaur_gym.harness.simulation.metric_table import METRICS, REQUIREMENTS
+from gorthaur_gym.harness.simulation.metric_table import (
+    EPISODES,
+    EXPOSURE,
+    METRICS,
+    REQUIREMENTS,
+    SLATES,
+)
 from gorthaur_gym.harness.simulation.phases import compute_phase_metrics
 from gorthaur_gym.harness.simulation.recommendation_metrics import (
-    RECOMMENDATION_METRICS,
     compute_hits_by_round,
     count_values,
 )
@@ -139,7 +144,12 @@ class Result(RunEvaluation):
     @property
     def recommendation_metrics(self) -> dict[str, float | None]:
         """The metrics of exposure, repeats, slates and episodes; None if absent."""
-        return {name: self.compute_metric(name) for name in RECOMMENDATION_METRICS}
+        names = [
+            name for name, row in METRICS.items() if row.section in (EXPOSURE, SLATES, EPISODES)
+        ]
+        return {
+            n: self.compute_metric(n) for n in (*names, "first_time_accuracy", "episode_return")
+        }
 
     def compute_metric(self, name: str) -> float | None:
         """Compute one metric of `summary()`, without the cost of the others.

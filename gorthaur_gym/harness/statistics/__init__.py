@@ -32,12 +32,7 @@ from gorthaur_gym.harness.statistics.references import (
     compute_reference_lines,
     exceeds_reference,
 )
-from gorthaur_gym.harness.statistics.runs import (
-    get_metric_columns,
-    has_repeats,
-    is_minimized,
-    prepare_runs,
-)
+from gorthaur_gym.harness.statistics.runs import get_metric_columns, has_repeats, prepare_runs
 
 __all__ = [
     "SIGNIFICANCE_LEVEL",
@@ -51,7 +46,6 @@ __all__ = [
     "exceeds_reference",
     "get_metric_columns",
     "has_repeats",
-    "is_minimized",
     "is_pareto_optimal",
     "leaderboard",
     "mean_ranks",

@@ -98,7 +98,3 @@ def has_repeats(runs: pd.DataFrame) -> bool:
         Whether any row has a repeat rate above 0.5%.
     """
     return "repeat_rate" in runs and bool((runs["repeat_rate"] > _NEGLIGIBLE_REPEAT_RATE).any())
-
-
-def is_minimized(metric: str) -> bool:
-    return metric in METRICS and METRICS[metric].sign < 0
