@@ -1,6 +1,6 @@
 """The comparison of a study's best trials with the agent's defaults, on fresh seeds.
 
-The best of many noisy trials is often merely lucky. One finalist is therefore selected on new
+The best of many noisy trials is often merely lucky. One finalist is therefore selected on more
 seeds, and replaces the defaults only if a paired test on yet other seeds shows that it is better.
 """
 
@@ -36,7 +36,8 @@ def select_trial(
             finalists.append(trial)
     finalists = finalists[:FINALIST_COUNT]
     if len(finalists) > 1:
-        records = yield from run_trials(finalists, options.selection_seeds)
+        seeds: Sequence[int] = [*options.run_seeds, *options.selection_seeds]
+        records = yield from run_trials(finalists, seeds)
         finalists = rank_trials(
             [replace(t).set_outcome(r) for t, r in zip(finalists, records, strict=True)],
             metric.sign,
