@@ -106,6 +106,12 @@ def test_agents_of_one_factory_play_their_own_arms():
     assert [get_first_action(make_agent(make_choose(arm))) for arm in (0, 1, 3)] == [0, 1, 3]
 
 
+def test_reset_compiles_a_reassigned_variable():
+    agent = make_agent(kernel(lambda state, round_input: arm))
+    for arm in 2, 1:
+        assert get_first_action(agent) == arm
+
+
 def test_stored_runs_are_not_reused_for_another_closure_value(tmp_path):
     def get_accuracy(arm, **options):
         agents = {"fixed": make_agent(make_choose(arm))}

@@ -67,6 +67,7 @@ def record_benchmark():
         ({"warm_start_fraction": 0.5, "episode_length": 3, "arrival_order": "shuffle"}, {}),
         ({"arrival_order": "shuffle"}, {}),
         ({"arrival_order": "shuffle"}, {"holdout": 0.25, "tuning_metric": "new_user_accuracy"}),
+        ({"episode_length": 3}, {}),
         ({"arrival_order": "time"}, {}),
         ({"arrival_order": "time", "warm_start_fraction": 0.5}, {}),
         ({"arrival_order": "shuffle", "episode_length": 3}, {"holdout": 0.25}),
