@@ -4,6 +4,7 @@ import dis
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -48,17 +49,22 @@ def get_closure_values(function: FunctionType) -> dict[str, Any]:
     return values
 
 
+def list_code_objects(code: CodeType) -> list[CodeType]:
+    """Return `code` and the code of all functions that are nested in it."""
+    nested = (list_code_objects(c) for c in code.co_consts if isinstance(c, CodeType))
+    return [code, *chain.from_iterable(nested)]
+
+
 @lru_cache(maxsize=4096)
 def _list_dotted_names(code: CodeType) -> list[tuple[str, ...]]:
     """Return each distinct (opname, variable, *attributes) in `code` and its nested code."""
     paths: list[list[str]] = []
     current_path: list[str] = []
-    for instruction in dis.get_instructions(code):
+    for instruction in chain.from_iterable(map(dis.get_instructions, list_code_objects(code))):
         if instruction.opname in _GLOBAL_LOADS + _CLOSURE_LOADS:
             paths.append(current_path := [instruction.opname, instruction.argval])
         elif instruction.opname == "LOAD_ATTR":
             current_path.append(instruction.argval)
         elif instruction.opname != "EXTENDED_ARG":
             current_path = []
-    nested = (_list_dotted_names(c) for c in code.co_consts if isinstance(c, CodeType))
-    return list(dict.fromkeys([*map(tuple, paths), *(path for found in nested for path in found)]))
+    return list(dict.fromkeys(map(tuple, paths)))

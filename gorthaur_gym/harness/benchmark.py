@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Generator, Iterable
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -80,11 +81,23 @@ def benchmark(
     >>> table.groupby("agent")["accuracy"].mean().idxmax()
     'linucb'
     """
-    options: Any = {"horizon": horizon, "holdout": holdout, "delay": delay, "drop": drop}
-    options |= {"tuning_trials": tuning_trials, "tuning_metric": tuning_metric}
-    options |= {"tuning_runs": tuning_runs, "tuning_seed": tuning_seed}
-    options |= {"seeds": seeds, "metrics": metrics}
-    results = run_grid(envs, agents, jobs=jobs, out=out, scheduler=scheduler, **options)
+    results = run_grid(
+        envs,
+        agents,
+        seeds=seeds,
+        horizon=horizon,
+        jobs=jobs,
+        out=out,
+        scheduler=scheduler,
+        holdout=holdout,
+        delay=delay,
+        drop=drop,
+        metrics=metrics,
+        tuning_trials=tuning_trials,
+        tuning_metric=tuning_metric,
+        tuning_runs=tuning_runs,
+        tuning_seed=tuning_seed,
+    )
     if len(results.failures):
         warnings.warn(describe_failures(results), RuntimeWarning, stacklevel=2)
     for line in describe_untuned_agents(results) if tuning_trials else ():
@@ -179,12 +192,11 @@ class _GridRunner:
         reused_rows = plan.get_reused_rows()
         finished_keys = repeated_keys | reused_rows.keys()
         tasks = [task for task in grid.list_tasks() if task.key not in finished_keys]
-        for task in tasks:
-            if "error" in task.agent.tuning_columns:  # no trial succeeded, so no run is attempted
-                self._append_row(task, {}, plan)
+        # If no tuning trial succeeded, a task has that error and is not attempted.
+        failures: Any = [(task, {}) for task in tasks if "error" in task.agent.tuning_columns]
         tasks = [task for task in tasks if "error" not in task.agent.tuning_columns]
         with closing(self._execute_tasks(tasks)) as rows:
-            for task, row in rows:
+            for task, row in chain(failures, rows):
                 self._append_row(task, row, plan)
 
         new_table = build_table(self._new_rows)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache, partial
-from types import CodeType, EllipsisType, FunctionType, ModuleType
+from types import CodeType, EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,10 @@ from numba.core.typing import templates
 from numba.np.ufunc.dufunc import DUFunc
 
 from gorthaur_gym.compiled._numba.references import is_built_in
-from gorthaur_gym.core.bytecode import describe_code, iterate_references
+from gorthaur_gym.core.bytecode import describe_code, iterate_references, list_code_objects
 
 _LIBRARIES = {"llvmlite", "numba", "numpy", "scipy", *sys.stdlib_module_names}
+_LITERAL_TYPES = NoneType, EllipsisType, int, float, complex, str, bytes, slice, range, np.dtype
 # This project's functions do not change in a process, and each `reset` needs their digests.
 _BUILT_IN_DIGESTS: dict[FunctionType, str] = {}
 
@@ -55,9 +56,7 @@ class CacheKey:
             case np.ndarray() | np.generic() if not value.dtype.hasobject:
                 content = hashlib.sha256(value.tobytes()).hexdigest()
                 parts = value.dtype, value.shape, value.strides, content
-            case None | int() | float() | complex() | str() | bytes() | EllipsisType():
-                return repr(value)
-            case slice() | range() | np.dtype():
+            case _ if isinstance(value, _LITERAL_TYPES):
                 return repr(value)
             case tuple() | list():
                 parts = [type(value), *value]
@@ -143,9 +142,7 @@ def _is_extension_target(function: FunctionType, target: Any) -> bool:
     """Return whether `target` is `function`, or a library's name or operator that it may use."""
     if not isinstance(target, str) and not _is_library(target):
         return target is function
-    codes = [function.__code__]
-    for code in codes:
-        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    codes = list_code_objects(function.__code__)
     is_named = any(getattr(target, "__name__", target) in code.co_names for code in codes)
     return is_named or _get_module_name(target) == "_operator"
 

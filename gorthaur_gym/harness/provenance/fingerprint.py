@@ -149,8 +149,9 @@ class Fingerprint:
         elif "<locals>" in function.__code__.co_qualname:  # may wrap a user's function
             yield from (v for v in get_closure_values(function).values() if not isinstance(v, set))
 
-    def _register_module(self, module: str) -> str:
+    def _register_module(self, module: str | None) -> str:
         """Record a dependency on `module`, and return its name, with the version of a library."""
+        module = module or "builtins"
         self.has_third_party_code |= not is_self_contained(module)
         if is_library(module):
             return f"{module} {get_package_version(module)}"

@@ -14,8 +14,7 @@ import numpy as np
 _PROJECT_PACKAGES = ("gorthaur_gym", "gorthaur_agents")
 # Changes to these files and directories cannot affect a run.
 _UNHASHED_SOURCES = {
-    *("cli", "export.py", "paper_tables", "plotting", "report", "reproduction", "statistics"),
-    "statistics.py",
+    *("cli", "export.py", "paper_tables", "plotting", "report", "reproduction", "statistics")
 }
 _CORE_DEPENDENCIES = ("gymnasium", "numba", "numpy", "scipy")
 # The adapters import these only in `reset`, so a fingerprint does not find them.
@@ -24,10 +23,8 @@ _ADAPTED_LIBRARIES = ("mabwiser", "river", "stable-baselines3", "torch", "vowpal
 _SELF_CONTAINED_PACKAGES = {*_PROJECT_PACKAGES, *sys.stdlib_module_names, *_CORE_DEPENDENCIES}
 
 
-def is_self_contained(module: str | None) -> bool:
+def is_self_contained(module: str) -> bool:
     """Return whether the module's behaviour in a run is determined by its version."""
-    if module is None:
-        return True
     is_adapter = module.startswith("gorthaur_agents.adapters")
     package = module.partition(".")[0]
     return package in _SELF_CONTAINED_PACKAGES and is_library(module) and not is_adapter
@@ -64,15 +61,15 @@ def _get_library_directories() -> list[Path]:
 
 
 @cache
-def get_package_version(module: str | None) -> str:
+def get_package_version(module: str) -> str:
     """Return the version of a module's package; for this project, a digest of the source."""
-    package = (module or "builtins").partition(".")[0]
+    package = module.partition(".")[0]
     if package in sys.stdlib_module_names:
         return ""
     if package not in _PROJECT_PACKAGES:
         distributions = sorted(_get_package_distributions().get(package, ()))
         return " ".join(map(_get_distribution_version, distributions))
-    adapted_libraries = _ADAPTED_LIBRARIES if ".adapters" in str(module) else ()
+    adapted_libraries = _ADAPTED_LIBRARIES if ".adapters" in module else ()
     return " ".join([_hash_source(package), *map(_get_distribution_version, adapted_libraries)])
 
 

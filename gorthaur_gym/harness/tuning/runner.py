@@ -65,8 +65,10 @@ def _make_tuned_entry(study: Study, grid: Grid) -> GridEntry:
     # The tuned values have their own column, so that tuning again supersedes the earlier runs.
     tuned_names = {name if "." not in name else "members" for name in study.space.distributions}
     settings = {name: value for name, value in agent.settings.items() if name not in tuned_names}
-    settings |= asdict(grid.tuning) | {"search_space": study.space.describe()}
-    settings["tuning_metric"] = grid.tuning.tuning_metric or study.metric.name
+    settings |= asdict(grid.tuning) | {
+        "search_space": study.space.describe(),
+        "tuning_metric": grid.tuning.tuning_metric or study.metric.name,
+    }
     key = Fingerprint(agent.key, study.env.key, grid.tuning, best and best.parameters, not best)
     entry = replace(agent, key=key.digest, settings=settings)
     if best is None:

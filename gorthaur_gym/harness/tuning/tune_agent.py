@@ -105,10 +105,20 @@ def tune_agent(
     {'alpha': 0.5}
     """
     check_count("trial_count", trial_count, 1, 10_000)
-    options: Any = {"horizon": horizon, "holdout": holdout, "delay": delay, "drop": drop}
-    options |= {"tuning_trials": trial_count, "tuning_metric": metric}
-    options |= {"tuning_seed": seed, "tuning_runs": runs_per_trial}
-    grid = Grid([env], [{"kind": agent, "search_space": search_space}], 1, metrics, **options)
+    grid = Grid(
+        [env],
+        [{"kind": agent, "search_space": search_space}],
+        seeds=1,
+        metrics=metrics,
+        horizon=horizon,
+        holdout=holdout,
+        delay=delay,
+        drop=drop,
+        tuning_trials=trial_count,
+        tuning_metric=metric,
+        tuning_seed=seed,
+        tuning_runs=runs_per_trial,
+    )
     if len(grid.envs) * len(grid.agents) > 1:
         raise ValueError("tune_agent takes one env and one agent; for several, use benchmark")
     (study,) = create_studies(grid)
