@@ -23,7 +23,8 @@ from gorthaur_agents.kernel.gaussian_process import (
     predict_mean,
 )
 from gorthaur_agents.kernel.regression import KernelRegression, load_context, update_model
-from gorthaur_agents.linear.base import MAX_WIDTH
+from gorthaur_agents.linear.base import Alpha
+from gorthaur_agents.linear.exploration import Exploration, add_observations
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Round
@@ -31,16 +32,17 @@ from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.fields import IntegerRange, NumberRange
 from gorthaur_gym.core.search_space import Range, SearchSpace
 
+_MAX_AUTO_ALPHA = 0.6
 _COUNT_OFFSET = 0.1  # keeps the score of an unplayed arm finite
 
 
 class KernelUCBState(NamedTuple):
     model: KernelRegression
     picker: Picker
-    alpha: float
+    exploration: Exploration
 
     def get_parameters(self) -> Parameters:
-        return {"model": self.model, "rng": self.picker.rng}
+        return {"model": self.model, "exploration": self.exploration, "rng": self.picker.rng}
 
 
 @kernel
@@ -53,7 +55,8 @@ def _write_base_scores(state: KernelUCBState, round_input: Round) -> tuple[int, 
         scores[arm] = predict_mean(processes, arm, summary)
         if round_input.offered[arm] and scores[arm] > best_mean:
             greedy_arm, best_mean = arm, scores[arm]
-    width = state.alpha * state.model.amplitude[0] * (1 - min(max(best_mean, 0.0), 1.0))
+    alpha = state.exploration.coefficient[0]
+    width = alpha * state.model.amplitude[0] * (1 - min(max(best_mean, 0.0), 1.0))
     log_count = math.log(state.model.observation_count[0] + 1)
     for arm in range(len(scores)):
         count_term = math.sqrt(log_count / (state.model.pull_counts[arm] + _COUNT_OFFSET))
@@ -90,6 +93,7 @@ def choose(state: KernelUCBState, round_input: Round) -> int:
 @kernel
 def learn(state: KernelUCBState, round_input: Round, action: int, reward: float) -> None:
     update_model(state.model, round_input, action, reward)
+    add_observations(state.exploration, 1, reward, 1.0)
 
 
 @kernel
@@ -108,7 +112,7 @@ class KernelUCB(CompiledAgent):
     1 − μ* is the most that exploration can gain.
 
     Args:
-        alpha: α, the exploration coefficient.
+        alpha: α, the exploration coefficient. "auto" is that of `LinUCB` for ‖x‖ = 1, up to 0.6.
         landmarks: The maximum count of contexts that represent each arm's posterior.
         noise: The noise variance relative to the kernel, or "auto" for maximum likelihood.
         ties: "random", or "first" for the lowest arm index.
@@ -126,13 +130,13 @@ class KernelUCB(CompiledAgent):
     After Valko, Korda, Munos, Flaounas and Cristianini, 2013, and Csató and Opper, 2002.
     """
 
-    alpha: Annotated[float, NumberRange(0, MAX_WIDTH)] = 0.6
+    alpha: Alpha = "auto"
     landmarks: Annotated[int, IntegerRange()] = 128
     noise: Annotated[float | str, NumberRange(1e-3, keywords=("auto",))] = "auto"
     ties: TieRule = "random"
 
     kind = "kernel-ucb"
-    search_space: ClassVar[SearchSpace] = {"alpha": Range(0.03, 3.0, log=True)}
+    search_space: ClassVar[SearchSpace] = {"alpha": Range(0.01, 3.0, log=True)}
     rules = Rules(choose, learn, score, write_probabilities)
     supports_spare_arms = True
     supports_real_contexts = True
@@ -143,5 +147,5 @@ class KernelUCB(CompiledAgent):
         return KernelUCBState(
             KernelRegression.create(problem, int(self.landmarks), self.noise),
             Picker.new(rng, self.ties),
-            float(self.alpha),
+            Exploration.create(self.alpha, problem, _MAX_AUTO_ALPHA),
         )

@@ -14,8 +14,10 @@ from gorthaur_agents.core.picking import Picker
 from gorthaur_agents.core.shortlist import Shortlist, pick_from_shortlist
 from gorthaur_agents.core.state import Parameters, import_parameters
 from gorthaur_agents.linear.bounds import DeviationBounds, prepare_update, rank_arms
+from gorthaur_agents.linear.exploration import Exploration, add_observations
 from gorthaur_agents.linear.ridge import (
     Ridge,
+    compute_squared_norm,
     load_context,
     observe_context,
     update_model,
@@ -39,6 +41,7 @@ class LinearScorer(NamedTuple):
     """A model, and the terms of each arm's score in a round: mean + width·√(xᵀA⁻¹x)."""
 
     model: Ridge
+    exploration: Exploration
     bounds: DeviationBounds
     picker: Picker
     shortlist: Shortlist
@@ -47,7 +50,7 @@ class LinearScorer(NamedTuple):
     widths: Floats
 
     def get_parameters(self) -> Parameters:
-        return {"model": self.model, "rng": self.picker.rng}
+        return {"model": self.model, "exploration": self.exploration, "rng": self.picker.rng}
 
     def set_parameters(self, stored: Parameters) -> None:
         with self.replace_model():
@@ -60,6 +63,13 @@ class LinearScorer(NamedTuple):
         yield self.model
         self.bounds.set_played_arms(self.model.find_played_arms(prior_variances))
         self.seen_update_count[:] = self.model.update_count
+
+
+class LinearState(NamedTuple):
+    linear: LinearScorer
+
+    def get_parameters(self) -> Parameters:
+        return {"linear": self.linear}
 
 
 @kernel
@@ -87,20 +97,35 @@ def learn(state: Any, round_input: Round, action: int, reward: float) -> None:
         prepare_update(linear.model, linear.bounds, action)
         update_model(linear.model, round_input, action, reward, 1.0)
     linear.seen_update_count[0] = linear.model.update_count[0]
+    add_observations(linear.exploration, 1, reward, compute_squared_norm(linear.model, round_input))
 
 
 @dataclass(eq=False)
 class LinearAgent(CompiledAgent):
-    """An agent with the settings `ridge`, `intercept` and `ties`, whose state has `linear`."""
+    """An agent with one ridge regression for each arm, whose state has `linear`.
+
+    Args:
+        ridge: λ, the L2 penalty.
+        intercept: Adds a constant feature, so that an all-zero context is a context-free bandit.
+        ties: "random", or "first" for the lowest arm index.
+    """
 
     supports_spare_arms = True
     supports_real_contexts = True
     max_warm_start_pairs = 600_000
+    _max_auto_alpha = 1.0
 
-    def create_scorer(self: Any, problem: Problem, rng: Generator) -> LinearScorer:
+    def new_state(self, problem: Problem, rng: Generator) -> Any:
+        return LinearState(self._create_scorer(problem, rng))
+
+    def _create_exploration(self: Any, problem: Problem) -> Exploration:
+        return Exploration.create(self.alpha, problem, self._max_auto_alpha)
+
+    def _create_scorer(self: Any, problem: Problem, rng: Generator) -> LinearScorer:
         model = Ridge.create(problem, self.ridge, self.intercept)
         return LinearScorer(
             model,
+            self._create_exploration(problem),
             DeviationBounds.create(model),
             Picker.new(rng, self.ties),
             Shortlist.create(problem.n_arms),
@@ -113,7 +138,7 @@ class LinearAgent(CompiledAgent):
         if not (self.learns_from_others and self.capabilities.is_compiled):
             return CompiledAgent.learn_warm_start(self, data)
         with self.state.linear.replace_model() as model:
-            fit_ridge(model, data, self.ridge)
+            fit_ridge(model, self.state.linear.exploration, data, self.ridge)
 
     def share_model(self: Any, shared_models: dict[Any, Any]) -> None:
         linear = self.state.linear

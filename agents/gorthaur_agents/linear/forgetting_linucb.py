@@ -9,10 +9,7 @@ from numpy.random import Generator
 from gorthaur_agents.core.context_index import clear_index
 from gorthaur_agents.core.state import Parameters
 from gorthaur_agents.linear import base, linucb
-from gorthaur_agents.linear.base import (
-    LinearScorer,
-)
-from gorthaur_agents.linear.exploration import resolve_alpha
+from gorthaur_agents.linear.base import LinearScorer
 from gorthaur_agents.linear.ridge import inflate_covariance
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import Rules
@@ -28,7 +25,6 @@ PERIOD = 1000
 
 class ForgettingLinUCBState(NamedTuple):
     linear: LinearScorer
-    alpha: float
     prior_variance: float  # 1/λ
     forgetting_rate: float  # per period
 
@@ -59,7 +55,6 @@ class ForgettingLinUCB(linucb.LinUCB):
     Args:
         fading: The forgetting rate s.
         alpha: α. "auto" is that of `LinUCB`, capped at 0.5.
-        ridge, intercept, ties: As for `LinUCB`.
 
     >>> import gorthaur_gym as gg
     >>> import gymnasium as gym
@@ -72,16 +67,15 @@ class ForgettingLinUCB(linucb.LinUCB):
 
     kind = "forgetting-linucb"
     search_space: ClassVar[SearchSpace] = {
-        "alpha": Range(0.01, 4.0, log=True),
-        "ridge": Range(0.1, 100.0, log=True),
+        **linucb.LinUCB.search_space,
         "fading": Range(1e-4, 0.1, log=True),
     }
     rules = Rules(linucb.choose, learn, linucb.score, linucb.write_probabilities)
+    _max_auto_alpha = 0.5
 
     def new_state(self, problem: Problem, rng: Generator) -> Any:
-        alpha = resolve_alpha(self.alpha, problem, auto_limit=0.5)
-        linear = self.create_scorer(problem, rng)
-        return ForgettingLinUCBState(linear, alpha, 1 / self.ridge, float(self.fading))
+        linear = self._create_scorer(problem, rng)
+        return ForgettingLinUCBState(linear, 1 / self.ridge, float(self.fading))
 
     def share_model(self, shared_models: dict[Any, Any]) -> None:
         """Keep a separate model, because forgetting would affect the other agents."""

@@ -24,7 +24,11 @@ from gorthaur_agents.core.shortlist import (
 from gorthaur_agents.core.state import Parameters
 from gorthaur_agents.linear.base import Alpha, RidgePenalty
 from gorthaur_agents.linear.dense import compute_dot_product, compute_quadratic_form
-from gorthaur_agents.linear.exploration import compute_data_sufficiency, resolve_alpha
+from gorthaur_agents.linear.exploration import (
+    Exploration,
+    add_observations,
+    compute_data_sufficiency,
+)
 from gorthaur_agents.linear.hybrid_features import ArmVectors, get_arm_matrix
 from gorthaur_agents.linear.hybrid_ridge import (
     HybridRidge,
@@ -46,7 +50,6 @@ from gorthaur_gym.core.warm_start import MAX_WARM_START_PAIRS
 _MAX_AUTO_COEFFICIENT_COUNT, _MAX_AUTO_COMPONENT_COUNT = 1024, 31
 # The "auto" penalties if arms have features and almost no samples of their own.
 _MAX_ARM_RIDGE, _MAX_ARM_INTERCEPT_RIDGE = 1000.0, 50.0
-_MIN_AUTO_ALPHA = 0.5  # with arm features, whose model makes exploration cheap
 
 ArmPenalty = Annotated[float | str, NumberRange(1e-6, keywords=("auto",))]
 _WARM_START_OPERATION_COUNT = 12 * 10**9  # a few CPU seconds
@@ -55,13 +58,13 @@ _WARM_START_OPERATION_COUNT = 12 * 10**9  # a few CPU seconds
 class HybridLinUCBState(NamedTuple):
     model: HybridRidge
     picker: Picker
-    alpha: float
+    exploration: Exploration
     shortlist: Shortlist
     means: Floats  # scratch
     variances: Floats  # scratch: xᵀA⁻¹x of each arm
 
     def get_parameters(self) -> Parameters:
-        return {"model": self.model, "rng": self.picker.rng}
+        return {"model": self.model, "exploration": self.exploration, "rng": self.picker.rng}
 
 
 @kernel
@@ -75,7 +78,7 @@ def _compute_score(state: HybridLinUCBState, arm: int, prior_variance: float) ->
     model, variance = state.model, state.variances[arm]
     shared_variance = compute_quadratic_form(model.context_covariance, model.arms.vectors[arm])
     variance += min(variance / prior_variance, 1.0) ** 2 * max(shared_variance, 0.0)
-    return state.means[arm] + state.alpha * math.sqrt(variance)
+    return state.means[arm] + state.exploration.coefficient[0] * math.sqrt(variance)
 
 
 @kernel
@@ -95,9 +98,10 @@ def _write_upper_bounds(state: HybridLinUCBState, round_input: Round) -> None:
     for row in range(len(covariance)):
         squared_norm += compute_dot_product(covariance[row], covariance[row])
     max_eigenvalue, squared_norms = math.sqrt(squared_norm), state.model.arms.squared_norms
+    alpha = state.exploration.coefficient[0]
     for arm in range(len(state.means)):
         max_variance = state.variances[arm] + max_eigenvalue * squared_norms[arm]
-        shortlist.scores[arm] = state.means[arm] + state.alpha * math.sqrt(max_variance)
+        shortlist.scores[arm] = state.means[arm] + alpha * math.sqrt(max_variance)
     for block in range(len(shortlist.bound_bits)):
         shortlist.bound_bits[block] = ~np.uint64(0)
     summarize_scores(shortlist, round_input)
@@ -126,6 +130,7 @@ def write_probabilities(state: HybridLinUCBState, round_input: Round) -> None:
 @kernel
 def learn(state: HybridLinUCBState, round_input: Round, action: int, reward: float) -> None:
     update_hybrid_model(state.model, round_input, action, reward)
+    add_observations(state.exploration, 1, reward, compute_prior_variance(state.model))
 
 
 @dataclass(eq=False)
@@ -139,7 +144,8 @@ class HybridLinUCB(CompiledAgent):
     `arm_features`, or else its `arm_categories`, if it has either.
 
     Args:
-        alpha: α, the exploration coefficient. "auto" is LinUCB's, and at least 0.5 with features.
+        alpha: α, the exploration coefficient. "auto" is that of `LinUCB`, with ‖x‖² as the initial
+            xᵀA⁻¹x, and at most (1 + s)/2 with features.
         ridge: The L2 penalty of W.
         arm_ridge: The L2 penalty of θ's context coefficients. "auto" is 1 without features, or
             else 1000^(1 − s), for s = min(1, T/(8·k·p)), T rounds, k arms and p entries of θ.
@@ -194,15 +200,14 @@ class HybridLinUCB(CompiledAgent):
             f"component_count={component_count:,}",
             8 * ((problem.n_features + 1) * (component_count + 1)) ** 2,
         )
-        alpha = resolve_alpha(self.alpha, problem, auto_limit=1.0)
-        if component_count and self.alpha == "auto":
-            alpha = max(alpha, _MIN_AUTO_ALPHA)
+        # With arm features each reward informs all arms, so scarce rounds need less exploration.
+        max_alpha = (1 + compute_data_sufficiency(problem)) / 2 if component_count else 1.0
         arms = ArmVectors.create(source, component_count)
         penalties = self._resolve_arm_penalties(problem, has_features=component_count > 0)
         return HybridLinUCBState(
             HybridRidge.create(problem, arms, self.ridge, penalties),
             Picker.new(rng, self.ties),
-            alpha,
+            Exploration.create(self.alpha, problem, max_alpha),
             Shortlist.create(problem.n_arms),
             means=np.zeros(problem.n_arms),
             variances=np.zeros(problem.n_arms),

@@ -2,25 +2,21 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar
 
 import numpy as np
-from numpy.random import Generator
 
-from gorthaur_agents.core.picking import (
-    TieRule,
-)
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.picking import TieRule
 from gorthaur_agents.linear import base
 from gorthaur_agents.linear.base import (
     MAX_WIDTH,
     LinearAgent,
-    LinearScorer,
+    LinearState,
     RidgePenalty,
     pick_best_arm,
     write_score_means,
 )
-from gorthaur_agents.linear.exploration import compute_exploration_scale
+from gorthaur_agents.linear.exploration import Exploration
 from gorthaur_agents.linear.ridge import load_context, write_means
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import Rules
@@ -33,29 +29,21 @@ from gorthaur_gym.core.search_space import Range, SearchSpace
 _MAX_AUTO_V, _AUTO_V_EXPONENT = 0.35, 1.25
 
 
-class LinTSState(NamedTuple):
-    linear: LinearScorer
-    v: float
-
-    def get_parameters(self) -> Parameters:
-        return {"linear": self.linear}
-
-
 @kernel
-def choose(state: LinTSState, round_input: Round) -> int:
+def choose(state: LinearState, round_input: Round) -> int:
     """Return the arg max of θᵀx + v·z·√(xᵀA⁻¹x), with a standard normal z for each arm."""
-    linear = state.linear
+    linear, v = state.linear, state.linear.exploration.coefficient[0]
     write_score_means(linear, round_input)
     for arm in range(len(linear.widths)):
         if round_input.offered[arm]:
-            linear.widths[arm] = state.v * linear.picker.rng.standard_normal()
+            linear.widths[arm] = v * linear.picker.rng.standard_normal()
     arm = pick_best_arm(linear, round_input, linear.widths, False)
     round_input.decision_info[PROBABILITY] = np.nan
     return arm
 
 
 @kernel
-def score(state: LinTSState, round_input: Round) -> None:
+def score(state: LinearState, round_input: Round) -> None:
     load_context(state.linear.model, round_input)
     write_means(state.linear.model, round_input, round_input.scores)
 
@@ -69,7 +57,6 @@ class LinTS(LinearAgent):
     Args:
         v: The scale of the samples. "auto" is 0.35·α^1.25, for the automatic α of `LinUCB`;
             "paper" is 0.01·√(9·d·ln(T/0.1)).
-        ridge, intercept, ties: As for `LinUCB`.
 
     >>> import gorthaur_gym as gg
     >>> gg.run("Control-v0", LinTS(), horizon=1000).accuracy > 0.95
@@ -90,13 +77,10 @@ class LinTS(LinearAgent):
     }
     rules = Rules(choose, base.learn, score)
 
-    def new_state(self, problem: Problem, rng: Generator) -> LinTSState:
-        if self.v == "auto":
-            v = _MAX_AUTO_V * compute_exploration_scale(problem) ** _AUTO_V_EXPONENT
-        elif self.v != "paper":
-            v = float(self.v)
-        elif problem.decision_count is None:
-            raise ValueError('v="paper" depends on the horizon, but problem.horizon is None')
-        else:
+    def _create_exploration(self, problem: Problem) -> Exploration:
+        v = self.v
+        if v == "paper":
+            if problem.decision_count is None:
+                raise ValueError('v="paper" depends on the horizon, but problem.horizon is None')
             v = 0.01 * math.sqrt(9 * problem.n_features * math.log(problem.decision_count / 0.1))
-        return LinTSState(self.create_scorer(problem, rng), v)
+        return Exploration.create(v, problem, factor=_MAX_AUTO_V, exponent=_AUTO_V_EXPONENT)

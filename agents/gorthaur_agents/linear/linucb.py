@@ -1,61 +1,50 @@
 """LinUCB: upper confidence bounds over a linear model."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
-
-from numpy.random import Generator
+from typing import ClassVar
 
 from gorthaur_agents.core.picking import TieRule, write_greedy_probabilities
 from gorthaur_agents.core.shortlist import resume_slate
-from gorthaur_agents.core.state import Parameters
 from gorthaur_agents.linear.base import (
     Alpha,
     LinearAgent,
-    LinearScorer,
+    LinearState,
     RidgePenalty,
     learn,
     pick_best_arm,
     write_score_means,
 )
-from gorthaur_agents.linear.exploration import resolve_alpha
 from gorthaur_agents.linear.ridge import load_context, write_deviations, write_means
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Round
-from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.fields import Flag
 from gorthaur_gym.core.search_space import Range, SearchSpace
 
 
-class LinUCBState(NamedTuple):
-    linear: LinearScorer
-    alpha: float
-
-    def get_parameters(self) -> Parameters:
-        return {"linear": self.linear}
-
-
 @kernel
-def score(state: LinUCBState, round_input: Round) -> None:
+def score(state: LinearState, round_input: Round) -> None:
     means, deviations = state.linear.means, state.linear.bounds.deviations
     load_context(state.linear.model, round_input)
     write_means(state.linear.model, round_input, means)  # θᵀx
     write_deviations(state.linear.model, round_input, deviations)  # √(xᵀA⁻¹x)
+    alpha = state.linear.exploration.coefficient[0]
     for arm in range(len(means)):
-        round_input.scores[arm] = means[arm] + state.alpha * deviations[arm]
+        round_input.scores[arm] = means[arm] + alpha * deviations[arm]
 
 
 @kernel
-def choose(state: LinUCBState, round_input: Round) -> int:
+def choose(state: LinearState, round_input: Round) -> int:
     """Return the arg max of `score`, without computing the deviation of arms that cannot win."""
     is_resumed = resume_slate(state.linear.shortlist, round_input)
     if not is_resumed:
         write_score_means(state.linear, round_input)
-    return pick_best_arm(state.linear, round_input, state.alpha, is_resumed)
+    alpha = state.linear.exploration.coefficient[0]
+    return pick_best_arm(state.linear, round_input, alpha, is_resumed)
 
 
 @kernel
-def write_probabilities(state: LinUCBState, round_input: Round) -> None:
+def write_probabilities(state: LinearState, round_input: Round) -> None:
     score(state, round_input)
     write_greedy_probabilities(state.linear.picker, round_input)
 
@@ -65,11 +54,9 @@ class LinUCB(LinearAgent):
     """Plays the highest θᵀx + α·√(xᵀA⁻¹x), where each arm has A = λI + Σxxᵀ and θ = A⁻¹Σrx.
 
     Args:
-        alpha: α, the exploration coefficient. "auto" is min(1, 0.8/√p + T/(8·k·p)), for T
-            rounds, k arms and p coefficients per arm.
-        ridge: λ, the L2 penalty.
-        intercept: Adds a constant feature, so that an all-zero context is a context-free bandit.
-        ties: "random", or "first" for the lowest arm index.
+        alpha: α, the exploration coefficient. "auto" follows the observed mean reward r, up to 1:
+            √r·min(1.5, 0.65/‖x‖ + 0.1·s²), where s = T/(8·k·p) for T rounds, k arms and p
+            coefficients per arm. Without a horizon, T is twice the count of observations.
 
     >>> import gorthaur_gym as gg
     >>> agent = LinUCB(alpha=1, intercept=False)
@@ -93,7 +80,3 @@ class LinUCB(LinearAgent):
     }
     rules = Rules(choose, learn, score, write_probabilities)
     plays_best_score = True
-
-    def new_state(self, problem: Problem, rng: Generator) -> LinUCBState:
-        alpha = resolve_alpha(self.alpha, problem, auto_limit=1.0)
-        return LinUCBState(self.create_scorer(problem, rng), alpha)

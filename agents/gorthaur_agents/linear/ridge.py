@@ -118,6 +118,12 @@ def compute_mean(model: Ridge, round_input: Round, arm: int) -> float:
 
 
 @kernel
+def compute_squared_norm(model: Ridge, round_input: Round) -> float:
+    """Return xᵀx."""
+    return _compute_squared_norm(model, model.scaler, round_input)
+
+
+@kernel
 def compute_deviation(model: Ridge, round_input: Round, arm: int) -> float:
     """Return √(xᵀA⁻¹x) for one arm."""
     return math.sqrt(max(_compute_variance(model, model.scaler, round_input, arm), 0.0))
@@ -223,6 +229,13 @@ def _compute_product(model: Ridge, scaler: Any, round_input: Round, vector: Floa
     for index in range(count_model_features(model, round_input)):
         total += vector[round_input.features[index]]
     return total
+
+
+@kernel
+def _compute_squared_norm(model: Ridge, scaler: Any, round_input: Round) -> float:
+    if scaler is not None:
+        return dense.compute_dot_product(scaler.context, scaler.context)
+    return float(count_model_features(model, round_input))
 
 
 @kernel

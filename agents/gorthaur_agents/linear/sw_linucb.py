@@ -22,7 +22,6 @@ from gorthaur_agents.linear.base import (
     write_score_means,
 )
 from gorthaur_agents.linear.bounds import write_all_scores
-from gorthaur_agents.linear.exploration import resolve_alpha
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Floats, Ints, Round
@@ -34,7 +33,6 @@ from gorthaur_gym.core.warm_start import WarmStartData
 
 class SWLinUCBState(NamedTuple):
     linear: LinearScorer
-    alpha: float
     window: Ints  # a ring buffer of the last observed arms; -1 where it is not yet filled
     next_index: Ints
     occurrences: Floats  # of each arm in the window
@@ -53,11 +51,11 @@ class SWLinUCBState(NamedTuple):
 @kernel
 def _write_discounted_terms(state: SWLinUCBState, round_input: Round) -> None:
     write_score_means(state.linear, round_input)
-    inverse_window = 1 / len(state.window)
+    alpha, inverse_window = state.linear.exploration.coefficient[0], 1 / len(state.window)
     for arm in range(len(state.occurrences)):
         discount = 1 - state.occurrences[arm] * inverse_window
         state.linear.means[arm] *= discount
-        state.linear.widths[arm] = state.alpha * discount
+        state.linear.widths[arm] = alpha * discount
 
 
 @kernel
@@ -102,7 +100,6 @@ class SWLinUCB(LinearAgent):
     Args:
         window: w. Default: the number of arms.
         alpha: α. "auto" is that of `LinUCB`, capped at 0.75.
-        ridge, intercept, ties: As for `LinUCB`.
 
     >>> import gorthaur_gym as gg
     >>> windowed, baseline = (gg.run("sim/RSASM-v0", agent) for agent in (SWLinUCB(), "linucb"))
@@ -126,11 +123,11 @@ class SWLinUCB(LinearAgent):
     }
     rules = Rules(choose, learn, score, write_probabilities)
     plays_best_score = True
+    _max_auto_alpha = 0.75
 
     def new_state(self, problem: Problem, rng: Generator) -> SWLinUCBState:
         return SWLinUCBState(
-            self.create_scorer(problem, rng),
-            resolve_alpha(self.alpha, problem, auto_limit=0.75),
+            self._create_scorer(problem, rng),
             window=np.full(self.window or problem.n_arms, -1),
             next_index=np.zeros(1, np.int64),
             occurrences=np.zeros(problem.n_arms),
