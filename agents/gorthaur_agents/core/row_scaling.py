@@ -33,7 +33,7 @@ def apply_scaler(scaler: FeatureScaler, context: NDArray[Any]) -> NDArray[np.flo
 def scale_rows(matrix: Floats, scaler: FeatureScaler | None = None) -> list[NDArray[np.float32]]:
     """Return the rows of `matrix`, scaled with its statistics, which are added to `scaler`."""
     scaler = scaler or FeatureScaler.create(matrix.shape[1])
-    # The scaler stops adapting after a prefix, which must be representative of sorted rows too.
+    # Sorted rows would look like a feature that shifts.
     for index in np.random.default_rng(0).permutation(len(matrix)):
         add_sample(scaler, matrix[index])
     return [apply_scaler(scaler, row) for row in matrix]

@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gorthaur_agents.core.quantiles import select_median
+from gorthaur_agents.core.scaling import is_shifted
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Context, Floats
 
 _BANDWIDTH = 0.7  # relative to the root mean square distance between two points
 _SCALE_MULTIPLIER = 1.2  # of the median of the non-zero values of |x − median|
+_MIN_SHIFT_COUNT = 8  # of values other than the median, so that no single outlier sets a scale
 _MAX_VARIANCE_TERM = 6.0  # larger asinh values are clipped when the variance is estimated
 # The standard deviation of a balanced two-valued feature. It is used for all two-valued features,
 # because standardization would give the rarest ones the largest distances.
@@ -54,10 +57,7 @@ def fit_embedding(embedding: Embedding, contexts: Context, scratch: Floats) -> N
     """Fit the medians, scales and factors to the rows of `contexts`, given the relevances."""
     column, total_variance = scratch[: len(contexts)], 0.0
     for feature in range(len(embedding.factors)):
-        for row in range(len(column)):
-            column[row] = contexts[row, feature]
-        median = select_median(column)
-        scale = _compute_scale(column, median)
+        median, scale, _ = _fit_location(contexts, feature, column)
         for row in range(len(column)):
             column[row] = contexts[row, feature] - median
         variance = _compute_compressed_variance(column, scale)
@@ -72,22 +72,17 @@ def fit_embedding(embedding: Embedding, contexts: Context, scratch: Floats) -> N
 
 
 @kernel
-def select_median(values: Floats) -> float:
-    """Return the lower median by quickselect, which reorders `values`."""
-    middle, low, high = (len(values) - 1) // 2, 0, len(values) - 1
-    while low < high:
-        pivot, left, right = values[middle], low, high
-        while left <= right:
-            while values[left] < pivot:
-                left += 1
-            while values[right] > pivot:
-                right -= 1
-            if left <= right:
-                values[left], values[right] = values[right], values[left]
-                left, right = left + 1, right - 1
-        low = left if right < middle else low
-        high = right if middle < left else high
-    return values[middle]
+def follow_shifts(embedding: Embedding, contexts: Context, scratch: Floats) -> None:
+    """Refit the median and scale of each feature that has changed its units in `contexts`.
+
+    Its coordinate then has the distribution that it had before, so the landmarks stay valid.
+    """
+    column = scratch[: len(contexts)]
+    for feature in range(len(embedding.factors)):
+        median, scale, count = _fit_location(contexts, feature, column)
+        previous = embedding.medians[feature], embedding.scales[feature]
+        if count >= _MIN_SHIFT_COUNT and is_shifted(median, scale, *previous):
+            embedding.medians[feature], embedding.scales[feature] = median, scale
 
 
 @kernel
@@ -98,14 +93,16 @@ def _compress_difference(difference: float, scale: float) -> float:
 
 
 @kernel
-def _compute_scale(values: Floats, median: float) -> float:
-    """Return the scale of a feature, or 0 if it is constant. Overwrites `values`."""
-    count = 0
-    for value in values:
+def _fit_location(contexts: Context, feature: int, column: Floats) -> tuple[float, float, int]:
+    """Return a feature's median, its scale (0 if constant) and the count of its other values."""
+    for row in range(len(column)):
+        column[row] = contexts[row, feature]
+    median, count = select_median(column), 0
+    for value in column:
         if value != median:
-            values[count] = abs(value - median)
+            column[count] = abs(value - median)
             count += 1
-    return _SCALE_MULTIPLIER * select_median(values[:count]) if count else 0.0
+    return median, _SCALE_MULTIPLIER * select_median(column[:count]) if count else 0.0, count
 
 
 @kernel

@@ -1,7 +1,8 @@
 """Kernel regression that fits its own hyperparameters.
 
 The first HISTORY_LENGTH observations are stored. Whenever their count doubles, the hyperparameters
-are fitted again, and the posteriors are rebuilt by replaying the observations.
+are fitted again, and the posteriors are rebuilt by replaying the observations. After
+that, the history's first rows hold a sample of recent contexts, to detect a change of units.
 """
 
 import math
@@ -14,6 +15,7 @@ from gorthaur_agents.core.state import Parameters
 from gorthaur_agents.kernel.embedding import (
     Embedding,
     fit_embedding,
+    follow_shifts,
     initialize_scales,
     write_point,
 )
@@ -29,6 +31,7 @@ from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.validation import check_size
 
 HISTORY_LENGTH = 2048
+_SAMPLE_SIZE, _SAMPLING_PERIOD = 64, 7  # of the recent contexts
 _MIN_FIT_COUNT = 32  # of observations, before anything but the feature scales is fitted
 _MIN_NOISE, _MAX_NOISE, _NOISE_STEP = 0.05, 30.0, 3.0
 _NOISE_WINDOW = 512  # the count of recent observations whose likelihood selects the noise
@@ -107,11 +110,21 @@ def update_model(model: KernelRegression, round_input: Round, action: int, rewar
     row = model.observation_count[0]
     model.observation_count[0] = count = row + 1
     if count <= HISTORY_LENGTH:
-        for feature in range(model.contexts.shape[1]):
-            model.contexts[row, feature] = model.context[feature]
+        _store_context(model, row)
         model.actions[row], model.rewards[row] = action, reward
         if count & row == 0:  # a power of two
             _refit_model(model, count)
+    elif count % _SAMPLING_PERIOD == 0:
+        row = (count - HISTORY_LENGTH) // _SAMPLING_PERIOD % _SAMPLE_SIZE
+        _store_context(model, row)
+        if row == _SAMPLE_SIZE - 1:
+            follow_shifts(model.embedding, model.contexts[:_SAMPLE_SIZE], model.scratch)
+
+
+@kernel
+def _store_context(model: KernelRegression, row: int) -> None:
+    for feature in range(model.contexts.shape[1]):
+        model.contexts[row, feature] = model.context[feature]
 
 
 @kernel

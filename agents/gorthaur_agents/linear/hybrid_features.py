@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gorthaur_agents.core.scaling import OUTLIER_DISTANCE, is_shifted
 from gorthaur_agents.core.state import Parameters, import_parameters
 from gorthaur_gym.compiled._numba.simd import allocate_padded
-from gorthaur_gym.compiled.round import Floats
+from gorthaur_gym.compiled.round import Floats, Ints
 from gorthaur_gym.core.agent import Problem
 
 _MAX_STANDARD_SCORE = 5.0  # keeps an outlier from dominating the model
@@ -35,11 +36,9 @@ class ArmVectors(NamedTuple):
     def create(cls, source: Floats, component_count: int) -> ArmVectors:
         """Standardize the non-binary columns, and scale the components to a mean ‖z‖² of 1."""
         arm_count, column_count = source.shape
-        is_binary = ((source == 0) | (source == 1)).all(axis=0)
-        offsets = np.where(is_binary, 0.0, source.mean(axis=0))
+        offsets, scales = _fit_columns(source)
         # A constant column has no deviation, so later arms are measured against its magnitude.
-        scales = np.where(np.ptp(source, axis=0) > 0, source.std(axis=0), np.abs(offsets))
-        factors = 1 / np.where(is_binary | (scales == 0), 1.0, scales)
+        factors = 1 / np.where(scales > 0, scales, np.where(offsets == 0, 1.0, np.abs(offsets)))
         standardized = _standardize_columns(source, offsets, factors)
         if component_count < column_count:
             projection = _find_principal_subspace(standardized, component_count)
@@ -65,12 +64,34 @@ class ArmVectors(NamedTuple):
         self.vectors[arms, component_count] = 1.0
         self.squared_norms[arms] = (self.vectors[arms] ** 2).sum(axis=1)
 
+    def follow_shifts(self, arms: Ints) -> None:
+        """Refit each column whose values for `arms` the transform would saturate or flatten."""
+        offsets, scales = _fit_columns(self.source[arms])
+        previous = self.offsets, 1 / self.factors
+        shifts = list(map(is_shifted, offsets, scales, *previous, strict=True))
+        if len(columns := np.flatnonzero((scales > 0) & np.array(shifts, bool))):
+            self.offsets[columns], self.factors[columns] = offsets[columns], 1 / scales[columns]
+            self.apply_transform()
+
     def get_parameters(self) -> Parameters:
         return {"offsets": self.offsets, "factors": self.factors, "projection": self.projection}
 
     def set_parameters(self, stored: Parameters) -> None:
         import_parameters(self.get_parameters(), stored)
         self.apply_transform()
+
+
+def _fit_columns(source: Floats) -> tuple[Floats, Floats]:
+    """Return each column's mean and standard deviation without outliers; 0 and 1 if binary."""
+    offsets, scales = np.zeros(source.shape[1]), np.ones(source.shape[1])
+    for column in np.flatnonzero(((source != 0) & (source != 1)).any(axis=0)):
+        values = source[:, column]
+        # Distinct values, so that neither frequent zeros nor a frequent sentinel set the limit.
+        median = np.median(distinct_values := np.unique(values))
+        quartile = np.quantile(np.abs(distinct_values - median), 0.75, method="lower")
+        inliers = values[np.abs(values - median) <= OUTLIER_DISTANCE * quartile]
+        offsets[column], scales[column] = inliers.mean(), inliers.std() * (np.ptp(inliers) > 0)
+    return offsets, scales
 
 
 def _standardize_columns(source: Floats, offsets: Floats, factors: Floats) -> Floats:

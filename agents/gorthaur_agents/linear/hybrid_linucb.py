@@ -50,6 +50,8 @@ from gorthaur_gym.core.warm_start import MAX_WARM_START_PAIRS
 _MAX_AUTO_COEFFICIENT_COUNT, _MAX_AUTO_COMPONENT_COUNT = 1024, 31
 # The "auto" penalties if arms have features and almost no samples of their own.
 _MAX_ARM_RIDGE, _MAX_ARM_INTERCEPT_RIDGE = 1000.0, 50.0
+# A check for shifted arm features reads all active arms, so it runs only this often per turnover.
+_SHIFT_CHECKS_PER_TURNOVER = 4
 
 ArmPenalty = Annotated[float | str, NumberRange(1e-6, keywords=("auto",))]
 _WARM_START_OPERATION_COUNT = 12 * 10**9  # a few CPU seconds
@@ -217,6 +219,13 @@ class HybridLinUCB(CompiledAgent):
         arm_vectors = self.state.model.arms
         arm_vectors.source[added_arms] = get_arm_matrix(self.problem, added_arms)
         arm_vectors.apply_transform(added_arms)
+        active_mask, arm_count = self.runtime.buffers.active_mask, self.problem.n_arms
+        active_count = np.count_nonzero(active_mask)
+        period = max(active_count // _SHIFT_CHECKS_PER_TURNOVER, 1)
+        # Retired arms count too, since the remaining ones may all have new units.
+        change_count = 2 * arm_count - active_count
+        if change_count % period < len(added_arms) + len(retired_arms) and active_count:
+            arm_vectors.follow_shifts(np.flatnonzero(active_mask))
 
     def _get_max_component_count(self, problem: Problem) -> int:
         if self.component_count is not None:
