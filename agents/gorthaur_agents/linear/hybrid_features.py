@@ -12,6 +12,7 @@ from gorthaur_gym.core.agent import Problem
 
 _MAX_STANDARD_SCORE = 5.0  # keeps an outlier from dominating the model
 _POWER_ITERATION_COUNT = 4
+_MIN_SHIFT_ARM_COUNT = 8  # fewer arms can have a narrow range by chance
 
 
 def get_arm_matrix(problem: Problem, arms: Any = slice(None)) -> Floats:
@@ -66,6 +67,8 @@ class ArmVectors(NamedTuple):
 
     def follow_shifts(self, arms: Ints) -> None:
         """Refit each column whose values for `arms` the transform would saturate or flatten."""
+        if len(arms) < _MIN_SHIFT_ARM_COUNT:
+            return
         offsets, scales = _fit_columns(self.source[arms])
         previous = self.offsets, 1 / self.factors
         shifts = list(map(is_shifted, offsets, scales, *previous, strict=True))

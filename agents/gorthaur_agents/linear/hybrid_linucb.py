@@ -224,7 +224,7 @@ class HybridLinUCB(CompiledAgent):
         period = max(active_count // _SHIFT_CHECKS_PER_TURNOVER, 1)
         # Retired arms count too, since the remaining ones may all have new units.
         change_count = 2 * arm_count - active_count
-        if change_count % period < len(added_arms) + len(retired_arms) and active_count:
+        if change_count % period < len(added_arms) + len(retired_arms):
             arm_vectors.follow_shifts(np.flatnonzero(active_mask))
 
     def _get_max_component_count(self, problem: Problem) -> int:

@@ -60,7 +60,7 @@ def test_warm_start_and_fit_keep_feature_with_outliers(corruption):
     fitted_agent.reset(gg.Problem(3, 3, context_type="real"), seed=0)
     fitted_agent.fit(data.contexts, arms, arms == LABELS[:3000])
     for agent in warm_agent, fitted_agent:
-        assert play_rounds(agent, contexts[-TEST_COUNT:]) > 0.95
+        assert play_rounds(agent, contexts[-TEST_COUNT:]) > 0.93  # 0.75 without the feature
 
 
 @pytest.mark.parametrize("outlier_fraction", [0, 0.01, 0.15])
