@@ -37,7 +37,7 @@ OUTLIER_DISTANCE = 8.0
 _MIN_SHIFT = 10.0  # a ratio of standard deviations, or a difference of means in their units
 # The clipping limits in standard deviations, before and after a feature first exceeds them. In a
 # regression, a value at z standard deviations weighs as much as z² typical ones.
-_MAX_STANDARD_SCORE, _MAX_OUTLIER_SCORE = 10.0, 3.0
+MAX_STANDARD_SCORE, _MAX_OUTLIER_SCORE = 10.0, 3.0
 
 
 class FeatureScaler(NamedTuple):
@@ -224,7 +224,7 @@ def _update_transform(scaler: FeatureScaler, feature: int) -> None:
         scale = math.hypot(mean - offset, deviation) or 1.0
     scaler.offsets[feature], scaler.factors[feature] = offset, 1 / scale
     center = offset
-    radius = max(_MAX_MAGNITUDE * scale, abs(mean - offset) + _MAX_STANDARD_SCORE * deviation)
+    radius = max(_MAX_MAGNITUDE * scale, abs(mean - offset) + MAX_STANDARD_SCORE * deviation)
     if scaler.has_outliers[feature]:
         center, radius = mean, _MAX_OUTLIER_SCORE * deviation
     scaler.minima[feature], scaler.maxima[feature] = center - radius, center + radius

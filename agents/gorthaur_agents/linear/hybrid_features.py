@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gorthaur_agents.core.scaling import OUTLIER_DISTANCE, is_shifted
+from gorthaur_agents.core.row_scaling import fit_columns
+from gorthaur_agents.core.scaling import is_shifted
 from gorthaur_agents.core.state import Parameters, import_parameters
 from gorthaur_gym.compiled._numba.simd import allocate_padded
 from gorthaur_gym.compiled.round import Floats, Ints
@@ -37,7 +38,7 @@ class ArmVectors(NamedTuple):
     def create(cls, source: Floats, component_count: int) -> ArmVectors:
         """Standardize the non-binary columns, and scale the components to a mean ‖z‖² of 1."""
         arm_count, column_count = source.shape
-        offsets, scales = _fit_columns(source)
+        offsets, scales = fit_columns(source)
         # A constant column has no deviation, so later arms are measured against its magnitude.
         factors = 1 / np.where(scales > 0, scales, np.where(offsets == 0, 1.0, np.abs(offsets)))
         standardized = _standardize_columns(source, offsets, factors)
@@ -69,7 +70,7 @@ class ArmVectors(NamedTuple):
         """Refit each column whose values for `arms` the transform would saturate or flatten."""
         if len(arms) < _MIN_SHIFT_ARM_COUNT:
             return
-        offsets, scales = _fit_columns(self.source[arms])
+        offsets, scales = fit_columns(self.source[arms])
         previous = self.offsets, 1 / self.factors
         shifts = list(map(is_shifted, offsets, scales, *previous, strict=True))
         if len(columns := np.flatnonzero((scales > 0) & np.array(shifts, bool))):
@@ -82,19 +83,6 @@ class ArmVectors(NamedTuple):
     def set_parameters(self, stored: Parameters) -> None:
         import_parameters(self.get_parameters(), stored)
         self.apply_transform()
-
-
-def _fit_columns(source: Floats) -> tuple[Floats, Floats]:
-    """Return each column's mean and standard deviation without outliers; 0 and 1 if binary."""
-    offsets, scales = np.zeros(source.shape[1]), np.ones(source.shape[1])
-    for column in np.flatnonzero(((source != 0) & (source != 1)).any(axis=0)):
-        values = source[:, column]
-        # Distinct values, so that neither frequent zeros nor a frequent sentinel set the limit.
-        median = np.median(distinct_values := np.unique(values))
-        quartile = np.quantile(np.abs(distinct_values - median), 0.75, method="lower")
-        inliers = values[np.abs(values - median) <= OUTLIER_DISTANCE * quartile]
-        offsets[column], scales[column] = inliers.mean(), inliers.std() * (np.ptp(inliers) > 0)
-    return offsets, scales
 
 
 def _standardize_columns(source: Floats, offsets: Floats, factors: Floats) -> Floats:

@@ -98,7 +98,7 @@ def test_linucb_warm_start_equals_observing_each_pair(arm_count, is_masked, cont
     rewards, mask = rng.random((30, arm_count)), rng.random((30, arm_count)) < 0.5
     mask[:, 0] = False
     data = WarmStartData(contexts, rewards, mask if is_masked else None)
-    agent, reference = LinUCB(ridge=2), LinUCB(ridge=2)
+    agent, reference = LinUCB(alpha=1, ridge=2), LinUCB(alpha=1, ridge=2)
     agent.reset(gg.Problem(4, arm_count, context_type=context_type, warm_start_data=data))
     reference.reset(gg.Problem(4, arm_count, context_type=context_type))
     rows, arms = rng.permutation(np.argwhere(mask | (not is_masked))).T

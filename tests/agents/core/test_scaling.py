@@ -64,9 +64,11 @@ def test_warm_start_and_fit_keep_feature_with_outliers(corruption):
 
 
 @pytest.mark.parametrize("outlier_fraction", [0, 0.01, 0.15])
-def test_scaled_rows_are_standard_scores_of_inliers(outlier_fraction):
+@pytest.mark.parametrize("is_online", [False, True])
+def test_scaled_rows_are_standard_scores_of_inliers(outlier_fraction, is_online):
     is_outlier = np.random.default_rng(1).random(ROUND_COUNT) < outlier_fraction
-    rows = np.array(scale_rows(np.where(is_outlier[:, None], 1e12, 500 + 40 * CONTEXTS)))
+    matrix = np.where(is_outlier[:, None], 1e12, 500 + 40 * CONTEXTS)
+    rows = np.array(scale_rows(matrix, FeatureScaler.create(3) if is_online else None))
     assert np.abs(rows - CONTEXTS)[~is_outlier].mean() < 0.1
 
 

@@ -1,16 +1,14 @@
 """The "auto" exploration defaults of the linear agents and Personal."""
 
-import math
-
 import gymnasium as gym
 import numpy as np
 import pytest
 from scipy.special import expit
 
 import gorthaur_gym as gg
-from gorthaur_agents import LinUCB, load, save
+from gorthaur_agents import HybridLinUCB, LinUCB, load, save
 
-# The explicit settings that "auto" equals when there are enough rounds per coefficient.
+# The maximum of each "auto" setting.
 FULL_EXPLORATION = {
     "linucb": "alpha=1",
     "lints": "v=0.35",
@@ -33,21 +31,69 @@ def compute_mean_accuracy(env, agent, seed_count):
     return np.mean([gg.run(env, agent, seed=seed).accuracy for seed in range(seed_count)])
 
 
+def make_click_env(rates, horizon):
+    """Return a simulated table with 4 of 20 features active, which do not affect the rewards."""
+    contexts = np.eye(5, dtype=np.int8)[np.random.default_rng(0).integers(5, size=(300, 4))]
+    dataset = gg.Dataset(contexts.reshape(300, 20), np.tile(rates, (300, 1)), simulated=True)
+    return gym.make("Table-v0", dataset=dataset, horizon=horizon)
+
+
 @pytest.mark.parametrize(
-    ("arm_count", "horizon", "expected_alpha"),
-    [(10, 50_000, 1.0), (1000, 16_000, 0.325), (1000, 1600, 0.2125), (1000, None, 0.590625)],
+    ("arm_count", "horizon", "reward", "expected_alpha"),
+    [
+        (10, 50_000, 1, 1.0),  # the maximum
+        (10, 50_000, 0, 1.5 * 0.1**0.5),  # r = 50/500
+        (100, 25_600, 0, (0.325 + 0.4) * 0.1**0.5),  # s = 2
+        (100, 25_600, 1, (0.325 + 0.4) * 0.9**0.5),
+        (5, None, 0, (0.325 + 0.1 * 1.25**2) * 0.1**0.5),  # s = 800/640
+    ],
 )
-def test_auto_alpha_follows_arm_count_and_horizon(arm_count, horizon, expected_alpha):
-    agent = LinUCB()
+def test_auto_alpha_follows_rewards_and_problem_size(arm_count, horizon, reward, expected_alpha):
+    agent, context = LinUCB(), [1] * 3 + [0] * 12  # with the intercept, ‖x‖ = 2
     agent.reset(gg.Problem(n_features=15, n_arms=arm_count, horizon=horizon))
-    # An arm without data scores α·‖x‖, and x includes the intercept.
-    assert agent.scores([1] + [0] * 14) == pytest.approx(expected_alpha * math.sqrt(2))
+    agent.fit([context] * 400, [0] * 400, [reward] * 400)
+    assert agent.scores(context)[1] == pytest.approx(2 * expected_alpha, rel=1e-3)  # α·‖x‖
 
 
-@pytest.mark.parametrize(("name", "setting"), FULL_EXPLORATION.items())
-def test_auto_equals_full_exploration_on_small_catalogue(name, setting):
+def test_auto_personal_equals_full_exploration_on_small_catalogue():
     env = make_catalogue_env(arm_count=8, horizon=2000)
-    assert np.array_equal(gg.run(env, name).actions, gg.run(env, f"{name}:{setting}").actions)
+    assert np.array_equal(
+        gg.run(env, "personal").actions, gg.run(env, "personal:alpha=0.9").actions
+    )
+
+
+def test_auto_approaches_tuned_alpha_on_skewed_click_rates():
+    env = make_click_env(np.random.default_rng(1).beta(0.5, 8, 900), horizon=30_000)
+    tuned_accuracy = compute_mean_accuracy(env, "linucb:alpha=0.1", seed_count=5)
+    assert compute_mean_accuracy(env, "linucb", seed_count=5) > 0.9 * tuned_accuracy > 0.25
+
+
+@pytest.mark.parametrize("horizon", [None, 1800])
+def test_auto_hybrid_exploits_genres_while_items_are_replaced(horizon):
+    rng, genres = np.random.default_rng(0), np.eye(6)[np.arange(60) % 6]
+    agent, active_arms, click_rates = HybridLinUCB(), np.arange(60), []
+    agent.reset(gg.Problem(4, 60, horizon, arm_features=genres), seed=0)
+    for round_index, context in enumerate(rng.integers(2, size=(1800, 4))):
+        if round_index and round_index % 150 == 0:
+            rng.shuffle(active_arms)
+            agent.add_arms(30, arm_features=genres[:30])
+            agent.retire_arms(active_arms[:30])
+            active_arms[:30] = np.arange(agent.problem.n_arms)[-30:]
+        arm = agent.act(context)
+        click_rates.append(0.8 if arm % 6 == 0 else 0.1)
+        agent.observe(context, arm, rng.random() < click_rates[-1])
+    assert np.mean(click_rates[900:]) >= 0.7
+
+
+@pytest.mark.parametrize("name", ["linucb", "sw-linucb", "hybrid-linucb", "kernel-ucb"])
+def test_auto_agent_chooses_highest_score_while_alpha_changes(name):
+    rng, agent = np.random.default_rng(0), gg.make_agent(name)
+    agent.reset(gg.Problem(3, 40), seed=0)
+    rates = rng.beta(1, 4, 40)
+    for context in rng.integers(2, size=(1500, 3)):
+        scores, arm = agent.scores(context), agent.act(context)
+        assert scores[arm] == pytest.approx(scores.max(), abs=1e-9)
+        agent.observe(context, arm, rng.random() < rates[arm])
 
 
 @pytest.mark.parametrize(("name", "setting"), FULL_EXPLORATION.items())

@@ -139,7 +139,7 @@ def test_lints_samples_from_posterior():
 
 
 def test_shared_model_is_updated_once_per_round():
-    members, reference = [LinUCB(), LinTS(), LinUCB(ridge=2.0)], ReferenceLinUCB()
+    members, reference = [LinUCB(1.0), LinTS(), LinUCB(1.0, 2.0)], ReferenceLinUCB()
     agent = GorthaurEXP3(members)
     for learner in (agent, reference):
         learner.reset(gg.Problem(2, 2), seed=0)
