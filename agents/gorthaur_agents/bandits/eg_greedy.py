@@ -10,7 +10,7 @@ from numpy.random import Generator
 from gorthaur_agents.bandits.epsilon import EpsilonAgent
 from gorthaur_agents.core.picking import sample_index
 from gorthaur_agents.core.propensities import PropensityBuffer, get_propensity, store_propensity
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.core.weights import Weights, mix_with_uniform, update_weight
 from gorthaur_agents.situations.cases import Cases, record_impression, write_click_rates
 from gorthaur_agents.situations.exploration import pick_uniform_or_best, write_epsilon_probabilities
@@ -37,7 +37,7 @@ class EGGreedyState(NamedTuple):
         return {
             "rng": self.rng,
             "cases": self.cases.get_table(),
-            "probabilities": self.probabilities,
+            "probabilities": Bounded(self.probabilities),
             "weights": self.weights,
             "propensities": self.propensities,
         }
@@ -119,4 +119,4 @@ class EGGreedy(EpsilonAgent):
         cases, n = self.create_cases(problem, self.per_situation), len(self.epsilons)
         candidates = np.array(self.epsilons), np.full(n, 1 / n), Weights.create(n)
         rate, floor = float(self.rate), float(self.floor)
-        return EGGreedyState(rng, cases, *candidates, rate, floor, PropensityBuffer.create())
+        return EGGreedyState(rng, cases, *candidates, rate, floor, PropensityBuffer.create(n))

@@ -135,7 +135,8 @@ class EXP3(CompiledAgent):
 
     def new_state(self, problem: Problem, rng: Generator) -> EXP3State:
         weights, tree = Weights.create(problem.n_arms), SumTree.create(problem.n_arms)
-        return EXP3State(rng, float(self.gamma), weights, PropensityBuffer.create(), tree)
+        propensities = PropensityBuffer.create(problem.n_arms)
+        return EXP3State(rng, float(self.gamma), weights, propensities, tree)
 
     def update_arms(self, added_arms: Ints, retired_arms: Ints) -> None:
         """Start each added arm with the mean weight of the other active arms."""

@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.propensities import PropensityBuffer, get_propensity, sample_arm
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state import Bounded, Parameters, check_range, import_parameters
 from gorthaur_agents.core.weights import Weights, sum_values, update_weight
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import SCORE, Rules
@@ -45,10 +45,16 @@ class EXP4PState(NamedTuple):
         return {
             "rng": self.rng,
             "round_count": self.round_count,
-            "conditions": self.conditions,
+            "conditions": Bounded(self.conditions, -1),
             "weights": self.weights,
             "propensities": self.propensities,
         }
+
+    def set_parameters(self, stored: Parameters) -> None:
+        import_parameters(self.get_parameters(), stored)
+        last_indices = len(self.is_active) - 2, self.advice.shape[1] - 1
+        check_range("conditions", self.conditions, (-1, 0), last_indices)
+        check_range("each rule's last feature", self.conditions[..., 0].min(axis=1), -1, -1)
 
 
 @kernel
@@ -192,7 +198,7 @@ class EXP4P(CompiledAgent):
             advised_arms=np.zeros(len(rules), np.int64),
             is_active=np.zeros(d + 1, np.int64),
             weights=Weights.create(len(advice) + len(rules)),
-            propensities=PropensityBuffer.create(),
+            propensities=PropensityBuffer.create(k),
         )
 
     def learn_warm_start(self, data: WarmStartData) -> None:

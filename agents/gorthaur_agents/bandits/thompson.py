@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.picking import Picker, pick_best_sample
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Floats, Round
@@ -28,7 +28,11 @@ class ThompsonState(NamedTuple):
     discount: float = 1.0  # of all counts in each round, in `ForgettingThompsonSampling`
 
     def get_parameters(self) -> Parameters:
-        return {"rng": self.picker.rng, "successes": self.successes, "failures": self.failures}
+        return {
+            "rng": self.picker.rng,
+            "successes": Bounded(self.successes),
+            "failures": Bounded(self.failures),
+        }
 
 
 @kernel

@@ -15,7 +15,7 @@ from gorthaur_agents.core.picking import (
     write_greedy_probabilities,
 )
 from gorthaur_agents.core.shortlist import Shortlist, load_scores, pick_from_shortlist, resume_slate
-from gorthaur_agents.core.state import Parameters, import_parameters
+from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_agents.core.tournament import (
     Tournament,
     can_use_tree,
@@ -45,7 +45,7 @@ class UCB1State(NamedTuple):
     tournament: Tournament
 
     def get_parameters(self) -> Parameters:
-        counts = {"round_count": self.round_count, "pull_counts": self.pull_counts}
+        counts = {"round_count": self.round_count, "pull_counts": Bounded(self.pull_counts)}
         return {"rng": self.picker.rng, "means": self.means, **counts}
 
     def set_parameters(self, stored: Parameters) -> None:

@@ -17,6 +17,7 @@ from gorthaur_agents.core.picking import (
 )
 from gorthaur_agents.core.state import Parameters
 from gorthaur_agents.kernel.gaussian_process import (
+    MIN_NOISE_SETTING,
     bound_deviation,
     index_point,
     predict_deviation,
@@ -132,7 +133,7 @@ class KernelUCB(CompiledAgent):
 
     alpha: Alpha = "auto"
     landmarks: Annotated[int, IntegerRange()] = 128
-    noise: Annotated[float | str, NumberRange(1e-3, keywords=("auto",))] = "auto"
+    noise: Annotated[float | str, NumberRange(MIN_NOISE_SETTING, keywords=("auto",))] = "auto"
     ties: TieRule = "random"
 
     kind = "kernel-ucb"

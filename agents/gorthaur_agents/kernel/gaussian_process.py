@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gorthaur_agents.core.state import Parameters, import_parameters
+from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_agents.linear.dense import (
     compute_dot_product,
     compute_quadratic_form,
@@ -25,6 +25,7 @@ from gorthaur_gym.compiled.round import Floats, Ints
 _INITIAL_PRIOR_MEAN = 0.3
 KERNEL_OFFSET = 0.3  # the prior variance of an arm's context-free mean
 PRIOR_VARIANCE = 1 + KERNEL_OFFSET
+MIN_NOISE_SETTING = 1e-3
 _MIN_NOVELTY = 1e-4  # keeps the kernel matrix invertible
 _ADMISSION_THRESHOLD, _MIN_SQUARED_ERROR = 0.001, 0.003
 
@@ -81,8 +82,8 @@ class GaussianProcesses(NamedTuple):
         """Return the parameters of each arm's first `count` landmarks."""
         return {
             "prior_mean": self.prior_mean,
-            "noise": self.noise,
-            "landmark_counts": self.landmark_counts,
+            "noise": Bounded(self.noise, MIN_NOISE_SETTING, np.inf),
+            "landmark_counts": Bounded(self.landmark_counts, 0, self.max_landmarks),
             "landmarks": self.landmarks[:, :, :count],
             "squared_norms": self.squared_norms[:, :count],
             "weights": self.weights[:, :count],

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gorthaur_agents.core.scaling import write_dense_context
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.kernel.embedding import (
     Embedding,
     fit_embedding,
@@ -83,12 +83,12 @@ class KernelRegression(NamedTuple):
         return {
             "embedding": self.embedding,
             "processes": self.processes,
-            "amplitude": self.amplitude,
+            "amplitude": Bounded(self.amplitude, 0, 1),
             "observation_count": self.observation_count,
-            "pull_counts": self.pull_counts,
+            "pull_counts": Bounded(self.pull_counts),
             "reward_sums": self.reward_sums,
             "contexts": self.contexts,
-            "actions": self.actions,
+            "actions": Bounded(self.actions, 0, len(self.pull_counts) - 1),
             "rewards": self.rewards,
         }
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gorthaur_agents.core.state import Parameters, import_parameters
+from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_agents.linear import dense
 from gorthaur_agents.linear.hybrid_features import ArmVectors
 from gorthaur_agents.linear.ridge import Ridge, load_context, observe_context, update_model
@@ -72,8 +72,8 @@ class HybridRidge(NamedTuple):
         return {
             "arm_transform": self.arms,
             "disjoint": self.disjoint,
-            "penalties": self.penalties[:d],
-            "is_played": self.is_played,
+            "penalties": Bounded(self.penalties[:d], 1e-6, np.inf),
+            "is_played": Bounded(self.is_played, 0, 1),
             "weights": self.weights[:, :d],
             "covariance": self.covariance[:, : m * d],
         }

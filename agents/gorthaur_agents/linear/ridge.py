@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gorthaur_agents.core.scaling import FeatureScaler, scale_context, update_scaler
-from gorthaur_agents.core.state import Parameters, import_parameters
+from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_agents.linear import arm_major, dense, feature_major
 from gorthaur_agents.linear.arm_major import PendingUpdates
 from gorthaur_gym.compiled._numba.memory import is_c_contiguous
-from gorthaur_gym.compiled._numba.simd import allocate_padded
+from gorthaur_gym.compiled._numba.simd import VECTOR_WIDTH, allocate_padded
 from gorthaur_gym.compiled.jit import kernel, vector_kernel
 from gorthaur_gym.compiled.round import Features, Floats, Ints, Round
 from gorthaur_gym.core.agent import Problem
@@ -66,7 +66,7 @@ class Ridge(NamedTuple):
             "theta": self.theta.T,
             "inverse_upper_triangles": self.inverse[:k, *np.triu_indices(d)],
             "pending_vectors": self.pending.by_feature,
-            "pending_counts": self.pending.counts,
+            "pending_counts": Bounded(self.pending.counts, 0, VECTOR_WIDTH),
             "update_count": self.update_count,
         } | ({"scaler": self.scaler} if self.scaler else {})
 

@@ -11,7 +11,7 @@ from gorthaur_agents.core.picking import (
     write_greedy_probabilities,
 )
 from gorthaur_agents.core.shortlist import resume_slate
-from gorthaur_agents.core.state import Parameters, import_parameters
+from gorthaur_agents.core.state import Parameters, check_range, import_parameters
 from gorthaur_agents.linear import base
 from gorthaur_agents.linear.base import (
     Alpha,
@@ -43,6 +43,7 @@ class SWLinUCBState(NamedTuple):
 
     def set_parameters(self, stored: Parameters) -> None:
         arms = stored["recent_arms"]
+        check_range("recent_arms", arms, 0, len(self.occurrences) - 1)
         import_parameters({"linear": self.linear, "recent_arms": self.window}, stored)
         self.next_index[0] = len(arms) % len(self.window)
         self.occurrences[:] = np.bincount(arms, minlength=len(self.occurrences))

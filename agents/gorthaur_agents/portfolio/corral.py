@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.core.weights import mix_with_uniform
 from gorthaur_agents.linear.exploration import get_horizon
 from gorthaur_agents.portfolio.base import Portfolio
@@ -38,8 +38,8 @@ class CorralState(NamedTuple):
     def get_parameters(self) -> Parameters:
         return {
             "selector": self.selector,
-            "weights": self.weights,
-            "learning_rates": self.learning_rates,
+            "weights": Bounded(self.weights),
+            "learning_rates": Bounded(self.learning_rates),
             "thresholds": self.thresholds,
         }
 

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.core.weights import mix_with_uniform
 from gorthaur_agents.portfolio.base import Portfolio
 from gorthaur_agents.portfolio.selector import (
@@ -35,8 +35,8 @@ class LTEEState(NamedTuple):
     def get_parameters(self) -> Parameters:
         return {
             "selector": self.selector,
-            "is_active": self.is_active,
-            "round_counts": self.round_counts,
+            "is_active": Bounded(self.is_active, 0, 1),
+            "round_counts": Bounded(self.round_counts),
             "means": self.means,
             "radii": self.radii,
         }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gorthaur_agents.core.context_index import ContextIndex, ContextTable, get_or_insert_slot
-from gorthaur_agents.core.state import Parameters, import_parameters
+from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Bits, Floats, Round
 from gorthaur_gym.core.metrics import compute_diversity_from_sums
@@ -70,9 +70,9 @@ class MemberStatistics(NamedTuple):
     def get_parameters(self) -> Parameters:
         return {
             "values": self.values,
-            "pull_counts": self.pull_counts,
+            "pull_counts": Bounded(self.pull_counts),
             "contexts": ContextTable(self.contexts, {"statistics": self.context_statistics}),
-            "context_counts": self.context_counts,
+            "context_counts": Bounded(self.context_counts),
             "fitness": self.fitness,
         }
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gorthaur_agents.core.picking import sample_index
 from gorthaur_agents.core.propensities import PropensityBuffer, get_propensity, store_propensity
-from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import (
     CANCEL,
@@ -46,7 +46,7 @@ class Selector(NamedTuple):
     def get_parameters(self) -> Parameters:
         return {
             "rng": self.rng,
-            "probabilities": self.probabilities,
+            "probabilities": Bounded(self.probabilities),
             "learns_from_others": self.learns_from_others,
             "selection_counts": self.selection_counts,
             "round_count": self.round_count,
