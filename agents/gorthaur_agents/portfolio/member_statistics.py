@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gorthaur_agents.core.context_index import ContextIndex, ContextTable, get_or_insert_slot
+from gorthaur_agents.core.context_index import (
+    DEFAULT_MAX_KEYS,
+    ContextIndex,
+    ContextTable,
+    allocate_table,
+    get_or_insert_slot,
+)
 from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Bits, Floats, Round
@@ -16,7 +22,6 @@ kernel(compute_diversity_from_sums)
 # The columns of `MemberStatistics.values`. Users' criteria follow.
 BUILT_IN_CRITERIA = ("diversity", "accuracy", "individual_accuracy")
 DIVERSITY, ACCURACY, INDIVIDUAL_ACCURACY, FIRST_CUSTOM = range(4)
-_MAX_CONTEXTS = 2**16
 
 
 class MemberStatistics(NamedTuple):
@@ -48,7 +53,7 @@ class MemberStatistics(NamedTuple):
         subtract_worst: bool,
     ) -> MemberStatistics:
         row_count = member_count + 1
-        contexts = ContextIndex.create(_MAX_CONTEXTS if weights[INDIVIDUAL_ACCURACY] else 1)
+        contexts = ContextIndex.create(DEFAULT_MAX_KEYS if weights[INDIVIDUAL_ACCURACY] else 1)
         return cls(
             values=np.zeros((row_count, len(weights))),
             round_counts=np.zeros(row_count),
@@ -56,7 +61,7 @@ class MemberStatistics(NamedTuple):
             pull_sums=np.zeros(row_count),
             squared_pull_sums=np.zeros(row_count),
             contexts=contexts,
-            context_statistics=np.zeros((len(contexts.keys), row_count, 2)),
+            context_statistics=allocate_table((len(contexts.keys), row_count, 2), float),
             context_counts=np.zeros(row_count),
             custom_values=np.zeros(len(weights)),
             criterion_weights=weights,

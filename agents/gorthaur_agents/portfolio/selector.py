@@ -41,7 +41,7 @@ class Selector(NamedTuple):
     selection_counts: Ints
     round_count: Ints
     propensities: PropensityBuffer
-    has_called_choose: NDArray[np.bool_]  # scratch: on the last selected member
+    has_called_choose: NDArray[np.bool_]  # on the last selected member
 
     def get_parameters(self) -> Parameters:
         return {
@@ -51,6 +51,7 @@ class Selector(NamedTuple):
             "selection_counts": self.selection_counts,
             "round_count": self.round_count,
             "propensities": self.propensities,
+            "has_called_choose": self.has_called_choose,
         }
 
 
