@@ -8,13 +8,13 @@ import numpy as np
 from numpy.random import Generator
 
 from gorthaur_agents.core.agent import CompiledAgent
+from gorthaur_agents.core.greedy import make_greedy_kernels
 from gorthaur_agents.core.picking import (
     Picker,
     TieRule,
     draw_tie_index,
-    write_greedy_probabilities,
 )
-from gorthaur_agents.core.shortlist import Shortlist, load_scores, pick_from_shortlist, resume_slate
+from gorthaur_agents.core.shortlist import Shortlist
 from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_agents.core.tournament import (
     Tournament,
@@ -65,6 +65,9 @@ def score(state: UCB1State, round_input: Round) -> None:
         round_input.scores[arm] = state.means[arm] + coefficient * state.widths[arm]
 
 
+_choose_by_scan, write_probabilities = make_greedy_kernels(score)
+
+
 @kernel
 def choose(state: UCB1State, round_input: Round) -> int:
     tournament = state.tournament
@@ -73,10 +76,7 @@ def choose(state: UCB1State, round_input: Round) -> int:
         prepare_tournament(tournament, round_input, state.means, state.widths, coefficient)
         n = draw_tie_index(state.picker, round_input, get_best_score(tournament)[1])
         return find_nth_best_arm(tournament, n)
-    if not resume_slate(state.shortlist, round_input):
-        score(state, round_input)
-        load_scores(state.shortlist, round_input)
-    return pick_from_shortlist(state.picker, state.shortlist, round_input)
+    return _choose_by_scan(state, round_input)
 
 
 @kernel
@@ -86,12 +86,6 @@ def learn(state: UCB1State, round_input: Round, action: int, reward: float) -> N
     state.means[action] += (reward - state.means[action]) / state.pull_counts[action]
     state.widths[action] = 1 / math.sqrt(state.pull_counts[action])
     set_line(state.tournament, action, state.means[action], state.widths[action])
-
-
-@kernel
-def write_probabilities(state: UCB1State, round_input: Round) -> None:
-    score(state, round_input)
-    write_greedy_probabilities(state.picker, round_input)
 
 
 @dataclass(eq=False)

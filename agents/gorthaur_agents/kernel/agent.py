@@ -8,12 +8,12 @@ import numpy as np
 from numpy.random import Generator
 
 from gorthaur_agents.core.agent import CompiledAgent
+from gorthaur_agents.core.greedy import make_greedy_kernels
 from gorthaur_agents.core.picking import (
     TIE_TOLERANCE,
     Picker,
     TieRule,
     pick_best,
-    write_greedy_probabilities,
 )
 from gorthaur_agents.core.state import Parameters
 from gorthaur_agents.kernel.gaussian_process import (
@@ -97,10 +97,7 @@ def learn(state: KernelUCBState, round_input: Round, action: int, reward: float)
     add_observations(state.exploration, 1, reward, 1.0)
 
 
-@kernel
-def write_probabilities(state: KernelUCBState, round_input: Round) -> None:
-    score(state, round_input)
-    write_greedy_probabilities(state.picker, round_input)
+_, write_probabilities = make_greedy_kernels(score)
 
 
 @dataclass(eq=False)

@@ -21,9 +21,11 @@ from gorthaur_agents.linear.ridge import (
     load_context,
     observe_context,
     update_model,
+    write_deviations,
     write_means,
 )
 from gorthaur_agents.linear.warm_start import fit_ridge
+from gorthaur_gym.compiled._numba.memory import get_item
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import BoundKernels
 from gorthaur_gym.compiled.round import Floats, Ints, Round
@@ -77,6 +79,15 @@ def write_score_means(linear: LinearScorer, round_input: Round) -> None:
     """Set each arm's mean to θᵀx."""
     load_context(linear.model, round_input)
     write_means(linear.model, round_input, linear.means)
+
+
+@kernel
+def write_all_scores(linear: LinearScorer, round_input: Round, widths: Any) -> None:
+    """Write mean + width·deviation for every arm. `widths` is an array, or one number for all."""
+    deviations = linear.bounds.deviations
+    write_deviations(linear.model, round_input, deviations)
+    for arm in range(len(linear.means)):
+        round_input.scores[arm] = linear.means[arm] + get_item(widths, arm) * deviations[arm]
 
 
 @kernel

@@ -96,16 +96,6 @@ def prepare_update(model: Ridge, bounds: DeviationBounds, arm: int) -> None:
 
 
 @kernel
-def write_all_scores(
-    model: Ridge, bounds: DeviationBounds, round_input: Round, means: Floats, widths: Floats
-) -> None:
-    """Write mean + width·deviation for every arm."""
-    write_deviations(model, round_input, bounds.deviations)
-    for arm in range(len(means)):
-        round_input.scores[arm] = means[arm] + widths[arm] * bounds.deviations[arm]
-
-
-@kernel
 def rank_arms(
     model: Ridge,
     bounds: DeviationBounds,

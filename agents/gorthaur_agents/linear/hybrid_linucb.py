@@ -8,10 +8,10 @@ import numpy as np
 from numpy.random import Generator
 
 from gorthaur_agents.core.agent import CompiledAgent
+from gorthaur_agents.core.greedy import make_greedy_kernels
 from gorthaur_agents.core.picking import (
     Picker,
     TieRule,
-    write_greedy_probabilities,
 )
 from gorthaur_agents.core.shortlist import (
     Shortlist,
@@ -123,10 +123,7 @@ def choose(state: HybridLinUCBState, round_input: Round) -> int:
         set_exact_score(state.shortlist, arm, _compute_score(state, arm, prior_variance))
 
 
-@kernel
-def write_probabilities(state: HybridLinUCBState, round_input: Round) -> None:
-    score(state, round_input)
-    write_greedy_probabilities(state.picker, round_input)
+_, write_probabilities = make_greedy_kernels(score)
 
 
 @kernel

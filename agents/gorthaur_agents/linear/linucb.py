@@ -12,9 +12,9 @@ from gorthaur_agents.linear.base import (
     RidgePenalty,
     learn,
     pick_best_arm,
+    write_all_scores,
     write_score_means,
 )
-from gorthaur_agents.linear.ridge import load_context, write_deviations, write_means
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Round
@@ -24,13 +24,8 @@ from gorthaur_gym.core.search_space import Range, SearchSpace
 
 @kernel
 def score(state: LinearState, round_input: Round) -> None:
-    means, deviations = state.linear.means, state.linear.bounds.deviations
-    load_context(state.linear.model, round_input)
-    write_means(state.linear.model, round_input, means)  # θᵀx
-    write_deviations(state.linear.model, round_input, deviations)  # √(xᵀA⁻¹x)
-    alpha = state.linear.exploration.coefficient[0]
-    for arm in range(len(means)):
-        round_input.scores[arm] = means[arm] + alpha * deviations[arm]
+    write_score_means(state.linear, round_input)  # θᵀx
+    write_all_scores(state.linear, round_input, state.linear.exploration.coefficient[0])
 
 
 @kernel

@@ -19,9 +19,10 @@ from gorthaur_agents.linear.base import (
     LinearScorer,
     RidgePenalty,
     pick_best_arm,
+    write_all_scores,
     write_score_means,
 )
-from gorthaur_agents.linear.bounds import write_all_scores
+from gorthaur_agents.linear.linucb import LinUCB
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Floats, Ints, Round
@@ -80,9 +81,8 @@ def learn(state: SWLinUCBState, round_input: Round, action: int, reward: float) 
 
 @kernel
 def score(state: SWLinUCBState, round_input: Round) -> None:
-    linear = state.linear
     _write_discounted_terms(state, round_input)
-    write_all_scores(linear.model, linear.bounds, round_input, linear.means, linear.widths)
+    write_all_scores(state.linear, round_input, state.linear.widths)
 
 
 @kernel
@@ -118,8 +118,7 @@ class SWLinUCB(LinearAgent):
 
     kind = "sw-linucb"
     search_space: ClassVar[SearchSpace] = {
-        "alpha": Range(0.01, 4.0, log=True),
-        "ridge": Range(0.1, 100.0, log=True),
+        **LinUCB.search_space,
         "window": Range(10, 10_000, log=True, integer=True),
     }
     rules = Rules(choose, learn, score, write_probabilities)
