@@ -84,7 +84,7 @@ class EpsilonAgent(CaseAgent):
 
     rules = Rules(choose, learn, write_click_rates, write_probabilities)
 
-    def create_scheduled_state(
+    def _create_scheduled_state(
         self, problem: Problem, rng: Generator, schedule: Schedule
     ) -> EpsilonState:
         cases = self.create_cases(problem, self.per_situation)
@@ -99,6 +99,9 @@ class EpsilonAgent(CaseAgent):
 @dataclass(eq=False)
 class EpsilonGreedy(EpsilonAgent):
     """Plays a uniform arm with probability ε, else the highest mean.
+
+    Args:
+        epsilon: ε, the probability of a uniform arm.
 
     >>> import gorthaur_gym as gg
     >>> agent = EpsilonGreedy(epsilon=0.2)
@@ -117,7 +120,7 @@ class EpsilonGreedy(EpsilonAgent):
     }
 
     def new_state(self, problem: Problem, rng: Generator) -> EpsilonState:
-        return self.create_scheduled_state(problem, rng, Schedule(constant=float(self.epsilon)))
+        return self._create_scheduled_state(problem, rng, Schedule(constant=float(self.epsilon)))
 
 
 @dataclass(eq=False)
@@ -151,12 +154,15 @@ class EpsilonBeginning(EpsilonAgent):
 
     def new_state(self, problem: Problem, rng: Generator) -> EpsilonState:
         round_count = round(self.epsilon * (problem.decision_count or self.assumed_horizon))
-        return self.create_scheduled_state(problem, rng, Schedule(until=float(round_count)))
+        return self._create_scheduled_state(problem, rng, Schedule(until=float(round_count)))
 
 
 @dataclass(eq=False)
 class EpsilonDecreasing(EpsilonAgent):
     """ε-greedy with ε = min(1, ε₀/t), where t − 1 rounds have been observed.
+
+    Args:
+        epsilon0: ε₀, which is also the count of initial rounds with a uniform arm.
 
     >>> import gorthaur_gym as gg
     >>> agent = EpsilonDecreasing(epsilon0=1)
@@ -175,4 +181,4 @@ class EpsilonDecreasing(EpsilonAgent):
     }
 
     def new_state(self, problem: Problem, rng: Generator) -> EpsilonState:
-        return self.create_scheduled_state(problem, rng, Schedule(decaying=float(self.epsilon0)))
+        return self._create_scheduled_state(problem, rng, Schedule(decaying=float(self.epsilon0)))

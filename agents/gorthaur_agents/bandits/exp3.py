@@ -139,14 +139,14 @@ class EXP3(CompiledAgent):
         return EXP3State(rng, float(self.gamma), weights, propensities, tree)
 
     def update_arms(self, added_arms: Ints, retired_arms: Ints) -> None:
-        """Start each added arm with the mean weight of the other active arms."""
+        # Each added arm starts with the mean weight of the other active arms.
         self.state.tree.is_built[0] = False
         is_known = self.runtime.buffers.active_mask == 1
         is_known[added_arms] = False
         if len(added_arms) and is_known.any():
             self.state.weights.assign_mean(added_arms, is_known)
 
-    def learn_warm_start(self, data: WarmStartData) -> None:
+    def _learn_warm_start(self, data: WarmStartData) -> None:
         """Update with p = 1/k, since the pairs are uniform and do not follow this agent's p."""
         logs = self.state.weights.logs.copy()
         for _, _, arms, rewards in data.iterate_rows(self.max_warm_start_pairs):

@@ -201,7 +201,7 @@ class EXP4P(CompiledAgent):
             propensities=PropensityBuffer.create(k),
         )
 
-    def learn_warm_start(self, data: WarmStartData) -> None:
+    def _learn_warm_start(self, data: WarmStartData) -> None:
         """Update with p = 1/k, since the pairs are uniform and do not follow this agent's p."""
         state, arm_count = self.state, self.problem.n_arms
         min_probability, _ = _compute_rates(state, arm_count)

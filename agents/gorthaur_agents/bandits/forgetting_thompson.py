@@ -54,6 +54,6 @@ class ForgettingThompsonSampling(ThompsonSampling):
     def new_state(self, problem: Problem, rng: Generator) -> ThompsonState:
         return super().new_state(problem, rng)._replace(discount=0.5 ** (1 / self.half_life))
 
-    def learn_warm_start(self, data: WarmStartData) -> None:
+    def _learn_warm_start(self, data: WarmStartData) -> None:
         with self.override_constants(discount=1.0):  # the pairs have no order in time
-            super().learn_warm_start(data)
+            super()._learn_warm_start(data)

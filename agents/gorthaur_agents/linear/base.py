@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -111,7 +110,6 @@ def learn(state: Any, round_input: Round, action: int, reward: float) -> None:
     add_observations(linear.exploration, 1, reward, compute_squared_norm(linear.model, round_input))
 
 
-@dataclass(eq=False)
 class LinearAgent(CompiledAgent):
     """An agent with one ridge regression for each arm, whose state has `linear`.
 
@@ -121,6 +119,12 @@ class LinearAgent(CompiledAgent):
         ties: "random", or "first" for the lowest arm index.
     """
 
+    # Each subclass declares these as fields, after its own first setting.
+    alpha: float | str
+    ridge: float
+    intercept: bool
+    ties: str
+
     supports_spare_arms = True
     supports_real_contexts = True
     max_warm_start_pairs = 600_000
@@ -129,10 +133,10 @@ class LinearAgent(CompiledAgent):
     def new_state(self, problem: Problem, rng: Generator) -> Any:
         return LinearState(self._create_scorer(problem, rng))
 
-    def _create_exploration(self: Any, problem: Problem) -> Exploration:
+    def _create_exploration(self, problem: Problem) -> Exploration:
         return Exploration.create(self.alpha, problem, self._max_auto_alpha)
 
-    def _create_scorer(self: Any, problem: Problem, rng: Generator) -> LinearScorer:
+    def _create_scorer(self, problem: Problem, rng: Generator) -> LinearScorer:
         model = Ridge.create(problem, self.ridge, self.intercept)
         return LinearScorer(
             model,
@@ -145,13 +149,13 @@ class LinearAgent(CompiledAgent):
             widths=np.zeros(problem.n_arms),
         )
 
-    def learn_warm_start(self: Any, data: WarmStartData) -> None:
+    def _learn_warm_start(self, data: WarmStartData) -> None:
         if not (self.learns_from_others and self.capabilities.is_compiled):
-            return CompiledAgent.learn_warm_start(self, data)
+            return CompiledAgent._learn_warm_start(self, data)
         with self.state.linear.replace_model() as model:
             fit_ridge(model, self.state.linear.exploration, data, self.ridge)
 
-    def share_model(self: Any, shared_models: dict[Any, Any]) -> None:
+    def share_model(self, shared_models: dict[Any, Any]) -> None:
         linear = self.state.linear
         shared = shared_models.setdefault((Ridge, self.ridge, self.intercept), linear)
         if (

@@ -78,8 +78,8 @@ class ForgettingLinUCB(linucb.LinUCB):
         return ForgettingLinUCBState(linear, 1 / self.ridge, float(self.fading))
 
     def share_model(self, shared_models: dict[Any, Any]) -> None:
-        """Keep a separate model, because forgetting would affect the other agents."""
+        pass  # forgetting would affect the other agents
 
-    def learn_warm_start(self, data: WarmStartData) -> None:
+    def _learn_warm_start(self, data: WarmStartData) -> None:
         with self.override_constants(forgetting_rate=0.0):  # the pairs have no order in time
-            super().learn_warm_start(data)
+            super()._learn_warm_start(data)

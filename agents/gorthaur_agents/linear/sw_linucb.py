@@ -133,7 +133,7 @@ class SWLinUCB(LinearAgent):
             occurrences=np.zeros(problem.n_arms),
         )
 
-    def learn_warm_start(self, data: WarmStartData) -> None:
-        super().learn_warm_start(data)
+    def _learn_warm_start(self, data: WarmStartData) -> None:
+        super()._learn_warm_start(data)
         state = self.state  # the window counts only arms that were shown
         state.window[:], state.next_index[:], state.occurrences[:] = -1, 0, 0

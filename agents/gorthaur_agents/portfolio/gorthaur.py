@@ -70,10 +70,25 @@ class Gorthaur(MultiCriteriaPortfolio):
     paper_settings: ClassVar[dict[str, Any]] = {}
 
     @classmethod
-    def paper(cls, share_rewards: bool = True, **changes: Any) -> Self:
-        """Return the portfolio with the settings of the Gorthaur-EXP3 paper, with any `changes`."""
+    def paper(cls, share_rewards: bool = True, **changes: object) -> Self:
+        """Return the portfolio with the settings of the Gorthaur-EXP3 paper, with any `changes`.
+
+        Args:
+            share_rewards: Whether every member observes every round.
+            **changes: Settings of the class that replace the paper's.
+
+        Returns:
+            An untrained portfolio, whose name ends with "-paper" and the changes.
+
+        Raises:
+            ValueError: A setting in `changes` is unknown or invalid.
+        """
         check_settings(cls.kind, cls, changes)
-        preset = {"members": make_paper_members(), "try_each_arm": True, **cls.paper_settings}
+        preset: dict[str, Any] = {
+            "members": make_paper_members(),
+            "try_each_arm": True,
+            **cls.paper_settings,
+        }
         agent = cls(share_rewards=share_rewards, **preset | changes)
         changes = changes if share_rewards else {"share_rewards": False, **changes}
         settings_text = ",".join(f"{key}={format_setting(value)}" for key, value in changes.items())
@@ -84,7 +99,7 @@ class Gorthaur(MultiCriteriaPortfolio):
         super().__post_init__()
         self._compute_direction()
 
-    def create_statistics(self, problem: Problem, subtract_worst: bool = True) -> MemberStatistics:
+    def _create_statistics(self, problem: Problem, subtract_worst: bool = True) -> MemberStatistics:
         is_automatic = self.theta == "auto"
         return MemberStatistics.create(
             len(self.members),

@@ -89,7 +89,7 @@ class GorthaurEXP3(Gorthaur):
         member_count = len(self.members)
         return GorthaurEXP3State(
             self.create_selector(rng),
-            self.create_statistics(problem),
+            self._create_statistics(problem),
             Weights.create(member_count),
             float(self.eta),
         )

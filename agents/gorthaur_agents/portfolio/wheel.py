@@ -72,5 +72,5 @@ class GorthaurWheel(Gorthaur):
     paper_settings: ClassVar[dict[str, Any]] = {"floor": 0.0, "subtract_worst": False}
 
     def new_state(self, problem: Problem, rng: Generator) -> WheelState:
-        statistics = self.create_statistics(problem, bool(self.subtract_worst))
+        statistics = self._create_statistics(problem, bool(self.subtract_worst))
         return WheelState(self.create_selector(rng), statistics, float(self.floor))
