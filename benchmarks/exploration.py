@@ -12,7 +12,7 @@ from markdown_tables import print_table
 import gorthaur_gym as gg
 
 SEED_COUNT = 10
-# Each agent's settings that "auto" equals when there are enough rounds per coefficient.
+# The maximum of each "auto" setting.
 FULL_EXPLORATION = {
     "linucb": "alpha=1",
     "lints": "v=0.35",

@@ -150,8 +150,8 @@ class LinearAgent(CompiledAgent):
         )
 
     def _learn_warm_start(self, data: WarmStartData) -> None:
-        if not (self.learns_from_others and self.capabilities.is_compiled):
-            return CompiledAgent._learn_warm_start(self, data)
+        if not self.capabilities.is_compiled:
+            return super()._learn_warm_start(data)
         with self.state.linear.replace_model() as model:
             fit_ridge(model, self.state.linear.exploration, data, self.ridge)
 

@@ -24,7 +24,9 @@ from gorthaur_gym.core.agent import Problem
 _ASSUMED_HORIZON = 50_000  # for settings that must be fixed at reset, if horizon=None
 _SUFFICIENT_ROUNDS_PER_COEFFICIENT = 8
 _UNPLAYED_SCORE, _SUFFICIENCY_WEIGHT, _MAX_MULTIPLIER = 0.65, 0.1, 1.5
-_PRIOR_COUNT, _PRIOR_MEAN = 100, 0.5  # of r, so that a few early zeros do not end exploration
+# The prior of r counts as this many observations plus one for each initial arm, because the first
+# rewards are those of arbitrary arms, and understate what the best ones give.
+_MIN_PRIOR_COUNT, _PRIOR_MEAN = 100, 0.5
 _UPDATE_PERIOD = 16  # in observations, which keeps the formula out of most rounds
 _COUNT, _REWARD_SUM, _SQUARED_NORM_SUM = range(3)
 
@@ -47,6 +49,7 @@ class Exploration(NamedTuple):
 
     coefficient: Floats  # one element
     is_adaptive: NDArray[np.bool_]  # one element
+    prior_count: Floats  # one element; stored, so that added arms do not change it
     totals: Floats  # over the observations: their count, rewards and ‖x‖²
     horizon: int  # 0 if unknown
     sufficient_round_count: int
@@ -68,6 +71,7 @@ class Exploration(NamedTuple):
         exploration = cls(
             np.array([0.0 if is_adaptive else float(setting)]),
             np.array([is_adaptive]),
+            np.array([_MIN_PRIOR_COUNT + problem.n_arms], float),
             np.zeros(3),
             problem.decision_count or 0,
             _count_sufficient_rounds(problem),
@@ -82,6 +86,7 @@ class Exploration(NamedTuple):
         return {
             "coefficient": Bounded(self.coefficient),
             "is_adaptive": self.is_adaptive,
+            "prior_count": Bounded(self.prior_count, 1),
             "totals": Bounded(self.totals),
         }
 
@@ -103,7 +108,8 @@ def add_observations(
 @kernel
 def _compute_alpha(exploration: Exploration) -> float:
     totals, count = exploration.totals, exploration.totals[_COUNT]
-    mean_reward = (totals[_REWARD_SUM] + _PRIOR_COUNT * _PRIOR_MEAN) / (count + _PRIOR_COUNT)
+    prior_count = exploration.prior_count[0]
+    mean_reward = (totals[_REWARD_SUM] + prior_count * _PRIOR_MEAN) / (count + prior_count)
     norm = math.sqrt((totals[_SQUARED_NORM_SUM] + 1) / (count + 1))
     round_count = max(exploration.horizon, count) if exploration.horizon else 2 * count
     sufficiency = round_count / exploration.sufficient_round_count

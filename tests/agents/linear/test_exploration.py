@@ -42,10 +42,10 @@ def make_click_env(rates, horizon):
     ("arm_count", "horizon", "reward", "expected_alpha"),
     [
         (10, 50_000, 1, 1.0),  # the maximum
-        (10, 50_000, 0, 1.5 * 0.1**0.5),  # r = 50/500
-        (100, 25_600, 0, (0.325 + 0.4) * 0.1**0.5),  # s = 2
-        (100, 25_600, 1, (0.325 + 0.4) * 0.9**0.5),
-        (5, None, 0, (0.325 + 0.1 * 1.25**2) * 0.1**0.5),  # s = 800/640
+        (10, 50_000, 0, 1.5 * (55 / 510) ** 0.5),  # the prior counts as 110 rewards of 0.5
+        (100, 25_600, 0, (0.325 + 0.4) * (100 / 600) ** 0.5),  # s = 2
+        (100, 25_600, 1, (0.325 + 0.4) * (500 / 600) ** 0.5),
+        (5, None, 0, (0.325 + 0.1 * 1.25**2) * (52.5 / 505) ** 0.5),  # s = 800/640
     ],
 )
 def test_auto_alpha_follows_rewards_and_problem_size(arm_count, horizon, reward, expected_alpha):
