@@ -122,7 +122,9 @@ class Interactions:
         if self.times is not None:
             fields["timestamps"] = find_first_times(self.times, self.row_codes)
             positions = np.flatnonzero(self.times == fields["timestamps"][self.row_codes])
-            fields["tie_breakers"] = find_first_times(positions * 1.0, self.row_codes[positions])
+            fields["tie_breakers"] = find_first_times(
+                positions.astype(float), self.row_codes[positions]
+            )
             fields["arm_timestamps"] = find_first_times(self.times, self.items.codes)
         self.table = self.table[[]]  # the index and `attrs` still locate errors
         pa.default_memory_pool().release_unused()

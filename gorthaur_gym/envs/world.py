@@ -85,22 +85,22 @@ class World:
         Raises:
             ValueError: If a value has another shape than the field, or is outside its range.
         """
-        shape = self.rewards.shape
-        if "contexts" in changes:
+        shape, fields = self.rewards.shape, dict[str, Any](changes)
+        if "contexts" in fields:
             convert = as_real if self.dataset.context_type == "real" else as_binary
-            contexts = convert("contexts", changes["contexts"], self.contexts.shape)
-            changes["contexts"] = make_read_only(contexts)
-        if "rewards" in changes:
-            changes["rewards"] = as_probability_matrix("rewards", changes["rewards"], shape)
-        if changes.get("offered") is not None:
-            changes["offered"] = as_binary_matrix("offered", changes["offered"], shape)
-        if "noise" in changes:
-            check_number("noise", changes["noise"], 0, 1)
-        if "weights" in changes:
-            weights = changes["weights"] = make_read_only(np.array(changes["weights"], dtype=float))
+            contexts = convert("contexts", fields["contexts"], self.contexts.shape)
+            fields["contexts"] = make_read_only(contexts)
+        if "rewards" in fields:
+            fields["rewards"] = as_probability_matrix("rewards", fields["rewards"], shape)
+        if fields.get("offered") is not None:
+            fields["offered"] = as_binary_matrix("offered", fields["offered"], shape)
+        if "noise" in fields:
+            check_number("noise", fields["noise"], 0, 1)
+        if "weights" in fields:
+            weights = fields["weights"] = make_read_only(np.array(fields["weights"], dtype=float))
             if weights.shape != shape[:1] or not (np.isfinite(weights) & (weights >= 0)).all():
                 raise ValueError(f"weights must be {shape[0]:,} finite, non-negative numbers")
-        return replace(self, **changes)
+        return replace(self, **fields)
 
     def offering(self, arms: ArrayLike) -> Self:
         """Copy this state with fewer available arms.

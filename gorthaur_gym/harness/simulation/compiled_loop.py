@@ -84,7 +84,7 @@ def run_compiled_loop(
             )
         if status != BLOCK_COMPLETE:
             break
-    return Trajectory(*(column[:round_index] for column in trajectory))
+    return Trajectory._make(column[:round_index] for column in trajectory)
 
 
 @cache

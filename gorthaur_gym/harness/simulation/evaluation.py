@@ -177,9 +177,9 @@ def _evaluate_block(
     if mask_functions:
         observations, counts = np.arange(len(groups)), np.ones(len(groups))
     else:  # the rounds of a group share one mask, so each group is evaluated once
-        counts = np.bincount(groups)
-        observations, groups = (np.cumsum(counts > 0) - 1)[groups], np.flatnonzero(counts)
-        counts = counts[groups].astype(float)
+        group_sizes = np.bincount(groups)
+        observations, groups = (np.cumsum(group_sizes > 0) - 1)[groups], np.flatnonzero(group_sizes)
+        counts = group_sizes[groups].astype(float)
     best, uniform_clicks, offset = np.empty((len(groups), slate_size)), 0.0, 0
     arm_totals, available_arms = np.zeros(arm_count), np.zeros(arm_count, bool)
     for _, values, masks in oracle.iterate_chunks(groups):
@@ -188,7 +188,7 @@ def _evaluate_block(
             masks = narrow_masks(masks, np.arange(start + chunk.start, start + chunk.stop))
             values = values * masks
         best[chunk] = find_top_values(values, slate_size)
-        uniform_clicks += counts[chunk] @ _compute_uniform_clicks(protocol, values, masks)
+        uniform_clicks += float(counts[chunk] @ _compute_uniform_clicks(protocol, values, masks))
         arm_totals += counts[chunk] @ values
         available_arms |= masks.any(axis=0)
     return _BlockValues(played, best, observations, uniform_clicks, arm_totals, available_arms)

@@ -207,7 +207,7 @@ def _evaluate_trajectory(
         return RunEvaluation(), {}, None
     if audit:
         audit.probe_untested_arms(problem, seed)
-    source = audit.source if audit else env.unwrapped.source
+    source: Any = audit.source if audit else env.unwrapped.source
     evaluation, omitted_metrics = evaluate_valid_metrics(scenario, source, audit, trajectory)
     return evaluation, omitted_metrics, source.scenario if evaluation.record else None
 
