@@ -3,15 +3,36 @@
 import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gorthaur_agents.core.backend import end_frozen_episode
 from gorthaur_gym.core.agent import Agent, check_is_agent
 from gorthaur_gym.core.capabilities import get_capabilities
-from gorthaur_gym.core.user_ids import UserId, make_user_keywords
+from gorthaur_gym.core.choices import SlateChooser
+from gorthaur_gym.core.user_ids import UserId
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.vec_env import VecEnv
+
+
+@dataclass(eq=False)
+class _EpisodePlayer:
+    """The agent of one environment, and its position in that environment's episode."""
+
+    agent: Agent
+    episode_length: int | None
+    round_count: int = 0
+
+    def start_episode(self) -> None:
+        # `predict` is not told why an episode ended, but only a termination ends it early.
+        terminated = 0 < self.round_count < (self.episode_length or 0)
+        self.round_count = 0
+        if get_capabilities(self.agent).can_end_episode:
+            end_frozen_episode(self.agent, terminated)
 
 
 @dataclass(eq=False)
@@ -24,56 +45,81 @@ class AgentPolicy:
     def predict(
         self,
         observation: ArrayLike,
-        state: Any = None,
-        episode_start: Any = None,
+        state: object = None,
+        episode_start: ArrayLike | None = None,
         deterministic: bool = False,
+        action_masks: ArrayLike | None = None,
     ) -> tuple[NDArray[np.int64], None]:
-        """Return an arm or a slate, for one context or a batch. `deterministic` is ignored."""
-        contexts = np.asarray(observation)
-        batch = np.atleast_2d(contexts)
-        masks = self._call_method("action_masks") or [None] * len(batch)
+        """Choose an arm or a slate, for one context or for a batch with one per environment.
+
+        Args:
+            observation: The contexts.
+            state: Ignored, since the agent keeps its own.
+            episode_start: For each context, whether it is the first of an episode.
+            deterministic: Ignored.
+            action_masks: For each context, the result of the environment's `action_masks()`.
+                Default: they are read from the environment.
+
+        Returns:
+            The actions, and None for the state.
+
+        Raises:
+            ValueError: If the arguments do not have an entry for each environment.
+        """
+        contexts, space = np.asarray(observation), self.env.action_space
+        batch, slate_size = np.atleast_2d(contexts), len(space) if space.shape else 1
+        arm_count = int(space.nvec[0] if space.shape else space.n)
+        masks: Any = self._call_method("action_masks") if action_masks is None else action_masks
+        # With slates, a mask is repeated for each slot.
+        masks = np.atleast_2d(masks)[:, :arm_count] if len(masks) else [None] * len(batch)
         if len(masks) != len(batch):
             raise ValueError(f"observation has {len(batch)} contexts, but env has {len(masks)}")
-        keywords = map(make_user_keywords, self._get_user_ids() or [None] * len(batch))
-        actions = [
-            self._choose_action(context, mask, user_keywords)
-            for context, mask, user_keywords in zip(batch, masks, keywords, strict=True)
-        ]
-        shape = contexts.shape[:-1] + self.env.action_space.shape
-        return np.array(actions, np.int64).reshape(shape), None
+        starts = np.broadcast_to(np.asarray(episode_start, bool), len(batch))
+        user_ids, actions = self._get_user_ids() or [None] * len(batch), []
+        for index, row in enumerate(zip(batch, masks, user_ids, strict=True)):
+            player = self._get_player(index)
+            if starts[index]:
+                player.start_episode()
+            player.round_count += 1
+            slots = SlateChooser(player.agent, arm_count, slate_size).choose(*row)
+            actions.append([arm for arm, _, _ in slots])
+        return np.array(actions, np.int64).reshape(contexts.shape[:-1] + space.shape), None
 
-    def _choose_action(self, context: Any, mask: Any, keywords: dict[str, Any]) -> int | list[int]:
-        agent: Any = self.agent
-        space = self.env.action_space
-        if not isinstance(space, gym.spaces.MultiDiscrete):
-            return agent.act(context, mask, **keywords)
-        if get_capabilities(agent).has_decisions:
-            return [d.action for d in agent.decide_slate(context, len(space), mask, **keywords)]
-        slate, remaining = [], np.array(np.ones(space.nvec[0]) if mask is None else mask, np.int8)
-        for _ in range(len(space)):
-            slate.append(agent.act(context, remaining.copy(), **keywords))
-            remaining[slate[-1]] = 0
-        return slate
+    @cached_property
+    def _players(self) -> list[_EpisodePlayer]:
+        """One for each environment. An agent remembers only one episode, so each has a copy."""
+        capabilities, players = get_capabilities(self.agent), []
+        for index in range(getattr(self.env, "num_envs", 1)):
+            agent: Any = self.agent
+            if index and capabilities.can_end_episode:
+                agent = copy.deepcopy(agent)
+                if capabilities.can_reseed:
+                    agent.reseed(index)
+            protocol = self._scenarios[index].protocol if self._scenarios else None
+            players.append(_EpisodePlayer(agent, protocol and protocol.episode_length))
+        return players
+
+    def _get_player(self, index: int) -> _EpisodePlayer:
+        """An environment without masks also accepts a batch of any size."""
+        return self._players[index % len(self._players)]
 
     def _get_user_ids(self) -> list[UserId | None]:
         """Return each environment's current user id, since `predict` does not receive `info`."""
-        if not any(self._user_ids_by_row):
+        columns = [each.expose_user_id and each.dataset.user_ids for each in self._scenarios]
+        if not (any(columns) and get_capabilities(self.agent).uses_user_id):
             return []
-        pairs = zip(self._user_ids_by_row, self._call_method("get_snapshot"), strict=True)
-        return [user_ids and user_ids[snapshot.row] for user_ids, snapshot in pairs]
+        pairs = zip(columns, self._call_method("get_snapshot"), strict=True)
+        return [user_ids[snapshot.row] if user_ids else None for user_ids, snapshot in pairs]
 
     @cached_property
-    def _user_ids_by_row(self) -> list[Any]:
-        """For each table environment, the user id of each row, or None if they are not exposed."""
-        if not (get_capabilities(self.agent).uses_user_id and self._has_attribute("get_snapshot")):
-            return []
+    def _scenarios(self) -> list[Any]:
+        """The scenario of each environment, or [] if they are not table environments."""
         env = self.env
-        scenarios = (
-            [env.get_wrapper_attr("scenario")]
-            if isinstance(env, gym.Env)
-            else env.get_attr("scenario")
-        )
-        return [each.dataset.user_ids if each.expose_user_id else None for each in scenarios]
+        if not self._has_attribute("get_snapshot"):
+            return []
+        if isinstance(env, gym.Env):
+            return [env.get_wrapper_attr("scenario")]
+        return env.get_attr("scenario")
 
     def _has_attribute(self, name: str) -> bool:
         env = self.env
@@ -87,14 +133,20 @@ class AgentPolicy:
         return [env.get_wrapper_attr(name)()] if isinstance(env, gym.Env) else env.env_method(name)
 
 
-def as_policy(agent: Agent, env: Any) -> AgentPolicy:
-    """Return a copy of a trained agent with the `predict` method of a Stable-Baselines3 model.
+def as_policy(agent: Agent, env: gym.Env[Any, Any] | VecEnv) -> AgentPolicy:
+    """Give a copy of a trained agent the `predict` method of a Stable-Baselines3 model.
 
-    The copy receives no feedback, so it does not learn.
+    The copy receives episode boundaries but no rewards, so it does not learn.
 
     Args:
         agent: Any agent that has been reset, and usually trained.
         env: The environment or `VecEnv` of the evaluation, which provides masks and user ids.
+
+    Returns:
+        A policy for the `evaluate_policy` of Stable-Baselines3 or sb3-contrib.
+
+    Raises:
+        TypeError: If `agent` is not an agent, or `env` is not an environment.
 
     >>> import gorthaur_gym as gg
     >>> agent, env = gg.make_agent("linucb"), gym.make("Control-v0", horizon=500)

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from gorthaur_agents.core.state import Parameters
 from gorthaur_gym.compiled.round import Floats, Ints
 from gorthaur_gym.core.agent import Problem
-from gorthaur_gym.core.locking import Lockable
+from gorthaur_gym.core.locking import Lockable, lock_agent
 from gorthaur_gym.core.ownership import release_agent
 from gorthaur_gym.core.warm_start import MAX_WARM_START_PAIRS, WarmStartData
 
@@ -78,6 +78,10 @@ class Backend(Lockable, ABC):
     @abstractmethod
     def _end_episode(self, terminated: bool) -> None: ...
 
+    def _end_frozen_episode(self: Any, terminated: bool) -> None:
+        """End an episode without training on it. Most agents need a reward for that anyway."""
+        self.end_episode(terminated)
+
     def _check_logged_feedback(self) -> None:
         """Warn if `fit` has no effect on the model."""
 
@@ -123,3 +127,9 @@ class Backend(Lockable, ABC):
     @abstractmethod
     def _get_capability_overrides(self) -> dict[str, Any]:
         """Return the fields of `Capabilities` that the public methods do not imply."""
+
+
+def end_frozen_episode(agent: Any, terminated: bool) -> None:
+    """Pass an episode's end to any agent that has `end_episode`, and that receives no rewards."""
+    with lock_agent(agent):
+        getattr(agent, "_end_frozen_episode", agent.end_episode)(terminated)

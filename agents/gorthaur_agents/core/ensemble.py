@@ -17,12 +17,14 @@ from numpy.typing import ArrayLike
 
 from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.arm_catalog import get_arm_matrices
+from gorthaur_agents.core.backend import end_frozen_episode
 from gorthaur_agents.core.base import BaseAgent
 from gorthaur_agents.core.state import Parameters
 from gorthaur_gym.compiled.program import BoundKernels
 from gorthaur_gym.compiled.round import Ints
 from gorthaur_gym.core.agent import Agent, Problem, get_label, spawn_seeds
 from gorthaur_gym.core.capabilities import Capabilities, get_capabilities
+from gorthaur_gym.core.default_methods import has_default_methods
 from gorthaur_gym.core.locking import synchronized
 from gorthaur_gym.core.ownership import release_agent, set_owner
 from gorthaur_gym.core.registry import make_agent
@@ -90,9 +92,19 @@ class Ensemble(CompiledAgent):
 
     def _end_episode(self, terminated: bool) -> None:
         super()._end_episode(terminated)
-        for index in self._python_member_indices:
-            if self._member_capabilities[index].can_end_episode:
-                self.members[index].end_episode(terminated)
+        for member in self._list_episodic_python_members():
+            member.end_episode(terminated)
+
+    def _end_frozen_episode(self, terminated: bool) -> None:
+        if not has_default_methods(self, "end_episode"):
+            return self.end_episode(terminated)
+        super()._end_episode(bool(terminated))
+        for member in self._list_episodic_python_members():
+            end_frozen_episode(member, terminated)
+
+    def _list_episodic_python_members(self) -> list[Any]:
+        capabilities, indices = self._member_capabilities, self._python_member_indices
+        return [self.members[index] for index in indices if capabilities[index].can_end_episode]
 
     def _learn_warm_start(self, data: WarmStartData) -> None:
         """Do nothing, because each member has learned from `data` in its own `reset`."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from gorthaur_agents.core.backend import end_frozen_episode
 from gorthaur_gym.core.agent import Agent, Problem, check_compatibility, check_is_agent, get_label
 from gorthaur_gym.core.capabilities import Capabilities, get_capabilities
 from gorthaur_gym.core.default_methods import has_default_methods, mark_default_method
@@ -57,14 +58,15 @@ class Pretrained(Lockable):
     def capabilities(self) -> Capabilities:
         inner = get_capabilities(self.agent)
         has_default_rounds = has_default_methods(self, "act", "observe")
+        overrides_end_episode = hasattr(type(self), "end_episode")
         return replace(
             inner,
             plays_best_score=False,
             uses_warm_start_data=True,
-            can_end_episode=inner.can_end_episode and hasattr(self, "end_episode"),
+            can_end_episode=hasattr(self, "end_episode"),
             uses_user_id=inner.uses_user_id and has_default_rounds,
             is_frozen=self.is_frozen or inner.is_frozen,
-            is_compiled=inner.is_compiled and has_default_rounds,
+            is_compiled=inner.is_compiled and has_default_rounds and not overrides_end_episode,
             has_decisions=inner.has_decisions and has_default_rounds,
             has_probabilities=inner.has_probabilities and has_default_methods(self, "act"),
         )
@@ -99,10 +101,13 @@ class Pretrained(Lockable):
             return getattr(self.agent, name)
         if name in _DELEGATED_METHODS or (name in _LEARNING_METHODS and not self.is_frozen):
             return self._synchronize_method(getattr(self.agent, name))
-        if name == "end_episode" and hasattr(self.agent, "clear_episode_memory"):
-            # A recurrent policy must not carry its state to the next user, even when frozen.
-            return self._synchronize_method(lambda terminated: self.agent.clear_episode_memory())
+        if name == "end_episode" and hasattr(self.agent, name):
+            return self._end_frozen_episode
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    @synchronized
+    def _end_frozen_episode(self, terminated: bool) -> None:
+        end_frozen_episode(self.agent, terminated)
 
     @synchronized
     def __getstate__(self) -> dict[str, Any]:

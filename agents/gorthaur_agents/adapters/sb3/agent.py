@@ -21,7 +21,6 @@ from gorthaur_agents.adapters.sb3.algorithms import (
 )
 from gorthaur_agents.adapters.sb3.defaults import SETTING_RANGES
 from gorthaur_gym.core.agent import Problem
-from gorthaur_gym.core.locking import synchronized
 from gorthaur_gym.core.search_space import SearchSpace
 from gorthaur_gym.core.validation import check_count, check_number
 from gorthaur_gym.core.warm_start import WarmStartData
@@ -110,9 +109,8 @@ class SB3Agent(Adapter):
         defaults = {} if self.is_pretrained else get_default_settings(self._algorithm_class)
         return {name: values for name, values in SETTING_RANGES.items() if name in defaults}
 
-    @synchronized
-    def clear_episode_memory(self) -> None:
-        """Reset an LSTM's state, as `end_episode` does, but without learning."""
+    def _end_frozen_episode(self, terminated: bool) -> None:
+        # `end_episode` would train on a transition that awaits its next context.
         self.learner.clear_episode_memory()
 
     def _learn_warm_start(self, data: WarmStartData) -> None:
