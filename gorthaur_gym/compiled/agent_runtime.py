@@ -45,7 +45,7 @@ from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.choices import NO_ARM_MESSAGE, check_slate_size
 from gorthaur_gym.core.decisions import NO_DECISION_ID, TicketRegistry
 from gorthaur_gym.core.user_ids import hash_user_id
-from gorthaur_gym.core.validation import CONTEXT_DTYPES, as_context, as_mask
+from gorthaur_gym.core.validation import CONTEXT_DTYPES, as_arm_indices, as_context, as_mask
 
 # Instead of a decision id: match the newest pending decision with this context and action.
 MATCH_NEWEST = -2
@@ -83,6 +83,14 @@ class Runtime:
         active_mask[np.asarray(retired_arms, np.int64)] = 0
         self.n_arms = arm_count
         self.buffers.arm_counts[:] = arm_count, np.count_nonzero(active_mask)
+
+    def restore_arms_and_tickets(self, arm_count: int, stored: dict[str, Any]) -> None:
+        """Validate and import the "retired_arms" and "tickets" of a state."""
+        try:
+            self.set_arms(arm_count, as_arm_indices(stored["retired_arms"], arm_count))
+        except ValueError as error:
+            raise ValueError(f"the state has invalid retired_arms: {error}") from None
+        self.tickets.set_parameters(stored["tickets"])
 
     def as_mask(self, mask: ArrayLike | None) -> Bits:
         """Return a new array with 1 for each arm that `mask` offers and that is not retired."""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.round import Ints, get_bucket_index, splitmix64
 from gorthaur_gym.core.decisions import MAX_PENDING_DECISIONS, NO_DECISION_ID
+from gorthaur_gym.core.validation import check_count
 
 _QUEUE_COUNT = 2**10
 CLOSED = 0
@@ -44,6 +45,10 @@ class PendingDecisions(NamedTuple):
 
     def set_parameters(self, stored: dict[str, Any]) -> None:
         self.last_id[:] = stored["last_id"]
+        check_pending_ids(stored["ids"], self.last_id.item())
+        hashes = stored["hashes"]
+        if (hashes.dtype, hashes.shape) != (np.uint64, stored["ids"].shape) or CLOSED in hashes:
+            raise ValueError("the state must have a non-zero hash for each pending decision")
         self.hashes[get_ring_index(stored["ids"])] = stored["hashes"]
         queues = get_bucket_index(stored["hashes"], _QUEUE_COUNT)
         order = np.lexsort((stored["ids"], queues))
@@ -52,6 +57,17 @@ class PendingDecisions(NamedTuple):
         self.queue_heads[queues[is_head]] = ids[is_head]
         self.queue_tails[queues[is_tail]] = ids[is_tail]
         self.next_ids[get_ring_index(ids[~is_tail])] = ids[~is_head]
+
+
+def check_pending_ids(ids: Any, last_id: int) -> None:
+    """Raise ValueError unless the stored `ids` ascend within the ring that ends at `last_id`."""
+    check_count("last_id", last_id, 0, 2**53)
+    expired_id = max(last_id - MAX_PENDING_DECISIONS, 0)
+    bounded_ids = np.concatenate([[expired_id], ids, [last_id + 1]])
+    if (bounded_ids[1:] <= bounded_ids[:-1]).any():
+        raise ValueError(
+            f"the ids of the pending decisions must ascend from {expired_id + 1} to {last_id}"
+        )
 
 
 @kernel

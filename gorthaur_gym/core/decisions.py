@@ -20,6 +20,7 @@ MISMATCH_MESSAGE = (
 )
 # Tickets stay below 2⁵³, which JSON parsers and float columns represent exactly.
 _MIN_OFFSET, _OFFSET_BITS = 2**50, 52
+_MAX_TICKET = 2**63 - 1  # external tickets are stored as `int64`
 
 
 class Decision(NamedTuple):
@@ -55,7 +56,7 @@ def as_decision(value: Any) -> Decision:
     try:
         decision = Decision(**value) if isinstance(value, dict) else Decision(*value)
         check_count("action", decision.action, 0)
-        check_count("ticket", decision.ticket)
+        check_count("ticket", decision.ticket, 1, _MAX_TICKET)
         if decision.probability is not None:
             check_number("probability", decision.probability, 0, 1)
     except (TypeError, ValueError) as error:
@@ -98,7 +99,7 @@ class TicketRegistry:
         if (
             type(decision) is not Decision
             or type(decision.ticket) is not int
-            or decision.ticket < 1
+            or not 1 <= decision.ticket <= _MAX_TICKET
         ):
             decision = as_decision(decision)
         ticket = int(decision.ticket)
@@ -124,5 +125,11 @@ class TicketRegistry:
         }
 
     def set_parameters(self, stored: dict[str, Any]) -> None:
-        self._segments, self._process_id = np.asarray(stored["segments"]).tolist(), 0
-        self._external_tickets = OrderedDict.fromkeys(stored["external_tickets"].tolist())
+        segments, tickets = (
+            np.asarray(stored[key]).astype(np.int64, casting="safe")
+            for key in ("segments", "external_tickets")
+        )
+        if tickets.ndim != 1 or segments.shape[1:] != (3,) or (segments < [1, 0, 0]).any():
+            raise ValueError("the state has invalid tickets")
+        self._segments, self._process_id = segments.tolist(), 0
+        self._external_tickets = OrderedDict.fromkeys(tickets.tolist())

@@ -20,7 +20,8 @@ from gorthaur_agents.core.migration import FORMAT_VERSION, migrate_state
 from gorthaur_agents.core.row_scaling import add_sample
 from gorthaur_agents.core.scaling import FeatureScaler
 from gorthaur_agents.core.settings import format_agent_name
-from gorthaur_agents.core.state import export_parameters, import_parameters
+from gorthaur_agents.core.state import export_parameters, restore_parameters
+from gorthaur_agents.core.state_origin import convert_state_errors
 from gorthaur_gym.compiled.round import PROBABILITY
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.decisions import NO_DECISION_ID
@@ -56,7 +57,7 @@ class Adapter(BaseAgent):
     - "tickets": the offsets of the decisions' tickets, and the external tickets.
     - "retired_arms": a list of indices.
     - "scaler": only if real contexts are scaled, the statistics of the features.
-    - "version": the format version.
+    - "version" and "origin": the format version, and what `set_state` compares.
 
     Args:
         settings: The constructor's arguments, in the order in which `name` shows them.
@@ -211,16 +212,16 @@ class Adapter(BaseAgent):
             self._import_learner(self.problem, deepcopy(state) if copy else state)
         )
 
+    @convert_state_errors()
     def _import_learner(self, problem: Problem, state: State) -> Learner:
         state, rng = migrate_state(state, self, problem), np.random.default_rng(0)
         rng.bit_generator.state = state["rng"]
         learner = self._restore_learner(problem, rng, state)
         learner.runtime.import_decisions(state["pending_decisions"])
-        learner.runtime.tickets.set_parameters(state["tickets"])
-        learner.runtime.set_arms(problem.n_arms, state["retired_arms"])
+        learner.runtime.restore_arms_and_tickets(problem.n_arms, state)
         if "scaler" in state:
             learner.scaler = FeatureScaler.create(problem.n_features)
-            import_parameters(learner.scaler, state["scaler"])
+            restore_parameters(learner.scaler, state["scaler"])
         return learner
 
     @synchronized

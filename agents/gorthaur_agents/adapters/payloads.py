@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gorthaur_gym.compiled.agent_runtime import MATCH_NEWEST, Runtime
-from gorthaur_gym.compiled.pending_decisions import MISMATCH
+from gorthaur_gym.compiled.pending_decisions import MISMATCH, check_pending_ids
 from gorthaur_gym.compiled.runtime import MATCH_OLDEST
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.decisions import MAX_PENDING_DECISIONS, MISMATCH_MESSAGE, NO_DECISION_ID
+from gorthaur_gym.core.validation import as_arm
 
 
 class PendingDecision(NamedTuple):
@@ -62,9 +63,10 @@ class PayloadRuntime(Runtime):
     def import_decisions(self, stored: dict[str, Any]) -> None:
         """Open the decisions of `export_decisions` in a new runtime."""
         last_id = self.buffers.pending.last_id
-        for decision_id, *entry in stored["entries"]:
+        check_pending_ids([entry[0] for entry in stored["entries"]], stored["last_id"])
+        for decision_id, context_key, action, payload in stored["entries"]:
             last_id[0] = decision_id - 1
-            self._open_entry(*entry)
+            self._open_entry(context_key, as_arm(action, self.n_arms), payload)
         last_id[0] = stored["last_id"]
 
     def _open_entry(self, context_key: bytes, action: int, payload: Any) -> None:

@@ -6,7 +6,9 @@ from typing import Any, ClassVar
 
 from numpy.random import Generator
 
+from gorthaur_agents.core.migration import is_outdated
 from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state_origin import check_origin, describe_origin
 from gorthaur_gym.compiled.round import Floats, Ints
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.locking import Lockable, lock_agent
@@ -121,8 +123,13 @@ class Backend(Lockable, ABC):
     def _import_state(self, state: Parameters, copy: bool) -> None:
         """Replace the state, or raise ValueError and change nothing."""
 
+    def _describe_origin(self: Any, problem: Problem) -> dict[str, str]:
+        return describe_origin(type(self), self.settings, problem)
+
     def _check_state_origin(self, state: Parameters, problem: Problem) -> None:
         """Raise ValueError unless `state` is from an agent like this one, on `problem`."""
+        if not is_outdated(state):  # earlier formats do not record the origin
+            check_origin(state["origin"], self._describe_origin(problem))
 
     @abstractmethod
     def _get_capability_overrides(self) -> dict[str, Any]:

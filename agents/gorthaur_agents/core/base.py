@@ -14,6 +14,7 @@ from gorthaur_agents.core.arm_catalog import make_new_arms
 from gorthaur_agents.core.backend import Backend
 from gorthaur_agents.core.logged_rounds import validate_logged_rounds
 from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state_origin import convert_state_errors
 from gorthaur_gym.compiled.round import MEMBER, PROBABILITY, Floats
 from gorthaur_gym.compiled.runtime import ACTION, MATCH_OLDEST
 from gorthaur_gym.core.agent import Problem
@@ -417,7 +418,7 @@ class BaseAgent(Backend):
         Raises:
             TypeError: If a member of a portfolio has no `get_state` and `set_state`.
         """
-        return self._export_state(copy)
+        return self._export_state(copy) | {"origin": self._describe_origin(self.problem)}
 
     @synchronized
     def set_state(self, state: Parameters, *, copy: bool = True) -> None:
@@ -432,7 +433,8 @@ class BaseAgent(Backend):
             TypeError: If a member of a portfolio has no `get_state` and `set_state`.
         """
         self.runtime  # noqa: B018  # raises before `reset`
-        self._check_state_origin(state, self.problem)
+        with convert_state_errors():
+            self._check_state_origin(state, self.problem)
         self._import_state(state, copy)
 
     def _learn_from_decision(

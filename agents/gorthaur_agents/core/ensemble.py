@@ -5,11 +5,12 @@ from abc import abstractmethod
 from annotationlib import Format
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from copy import Error as CopyError
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from gorthaur_agents.core.arm_catalog import get_arm_matrices
 from gorthaur_agents.core.backend import end_frozen_episode
 from gorthaur_agents.core.base import BaseAgent
 from gorthaur_agents.core.state import Parameters
+from gorthaur_agents.core.state_origin import describe_origin
 from gorthaur_gym.compiled.program import BoundKernels
 from gorthaur_gym.compiled.round import Ints
 from gorthaur_gym.core.agent import Agent, Problem, get_label, spawn_seeds
@@ -120,10 +122,28 @@ class Ensemble(CompiledAgent):
                 f"the state has {len(member_states)} members, expected {len(self.members)}"
             )
         release_agent(self)
-        with self._modify_members():
+        with self._modify_members(), ExitStack() as rollback:
+            for member in self.get_descendants():
+                if not isinstance(member, BaseAgent):  # `_modify_members` restores the others
+                    rollback.callback(member.set_state, deepcopy(member.get_state()))
             for member, member_state in zip(self.members, member_states, strict=True):
                 member.set_state(member_state)
             self.set_local_state(self.problem, state)
+            rollback.pop_all()
+
+    def _describe_origin(self, problem: Problem) -> dict[str, str]:
+        # Each member compares its own settings, and a label may be any assigned name.
+        settings = {key: value for key, value in self.settings.items() if key != "agent"}
+        class_names = [type(member).__name__ for member in self.members]
+        return describe_origin(type(self), settings | {"members": class_names}, problem)
+
+    def _install_state(self, problem: Problem, padded_problem: Problem, *arguments: Any) -> None:
+        # The compiled members index their states with this agent's features and arms.
+        get_shape = attrgetter("n_features", "n_arms", "context_type")
+        for member in filter(_is_compiled, self.members):
+            if not member.problem or get_shape(member._padded_problem) != get_shape(padded_problem):
+                raise ValueError(f"the state of the member {member.name} is for another problem")
+        super()._install_state(problem, padded_problem, *arguments)
 
     @synchronized
     def __getstate__(self) -> dict[str, Any]:

@@ -23,14 +23,16 @@ from gorthaur_agents.core.state import (
     import_parameters,
     iterate_leaves,
     restore_constants,
+    restore_parameters,
 )
+from gorthaur_agents.core.state_origin import convert_state_errors
 from gorthaur_gym.compiled.agent_runtime import AgentRuntime
 from gorthaur_gym.compiled.program import BoundKernels, Rules
 from gorthaur_gym.compiled.round import Ints
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.locking import synchronized
 from gorthaur_gym.core.ownership import release_agent
-from gorthaur_gym.core.validation import check_size
+from gorthaur_gym.core.validation import check_count, check_size
 
 # Every agent allocates about this much; one with a larger model also checks that model's size.
 _BYTES_PER_ARM, _BYTES_PER_FEATURE = 48, 16
@@ -62,15 +64,18 @@ class StatefulAgent(Configured, BaseAgent):
     def _reset(self, problem: Problem, seed: int | None) -> None:
         if self.problem is None:
             self.__post_init__()  # a setting may have been assigned since construction
-        if problem.context_type == "real" and not self.supports_real_contexts:
-            raise ValueError(
-                f"{self.name} needs binary contexts, but the problem's are real-valued"
-            )
-        state = self.new_state(problem, np.random.default_rng(seed))
+        state = self._allocate_state(problem, seed)
         release_agent(self)
         self._reset_members(problem, seed)
         stored_problem = replace(problem, warm_start_data=None)
         self._install_state(stored_problem, stored_problem, state)
+
+    def _allocate_state(self, problem: Problem, seed: int | None) -> Any:
+        if problem.context_type == "real" and not self.supports_real_contexts:
+            raise ValueError(
+                f"{self.name} needs binary contexts, but the problem's are real-valued"
+            )
+        return self.new_state(problem, np.random.default_rng(seed))
 
     def _reseed(self, seed: int | None) -> None:
         for leaf in iterate_leaves(self.state):
@@ -107,16 +112,20 @@ class StatefulAgent(Configured, BaseAgent):
 
         The state is allocated for `capacity` arms, by default as many as the stored one.
         """
-        stored = migrate_state(stored, self, problem)
-        padded_problem = pad_arms(problem, capacity or stored["capacity"])
-        state = self.new_state(padded_problem, np.random.default_rng())
-        try:
-            import_parameters(state, stored["parameters"])
-        except KeyError as error:
-            raise ValueError(f"the state of {self.name} lacks the parameter {error}") from None
-        if stored["capacity"] == padded_problem.n_arms:  # otherwise constants follow the new count
-            state = restore_constants(state, stored["parameters"])
-        self._install_state(problem, padded_problem, state, stored)
+        with convert_state_errors():
+            stored = migrate_state(stored, self, problem)
+            if is_restoring := not capacity:
+                capacity, spare_factor = stored["capacity"], 1 + self.supports_spare_arms
+                check_count("capacity", capacity, problem.n_arms, spare_factor * problem.n_arms)
+                self._check_problem_size(problem.n_features, problem.n_arms)
+            padded_problem = pad_arms(problem, capacity)
+            state = self._allocate_state(padded_problem, None)
+            if is_restoring:
+                restore_parameters(state, stored["parameters"])
+                state = restore_constants(state, stored["parameters"])
+            else:  # the state is this agent's own, and its constants follow the new arm count
+                import_parameters(state, stored["parameters"])
+            self._install_state(problem, padded_problem, state, stored)
 
     def _add_arms(self, new_arms: Problem) -> None:
         capacity, arm_count = self.runtime.capacity, self.runtime.n_arms + new_arms.n_arms
@@ -185,9 +194,9 @@ class StatefulAgent(Configured, BaseAgent):
     ) -> None:
         runtime = AgentRuntime(self._bind_kernels(state), padded_problem)
         if stored is not None:
-            runtime.set_arms(problem.n_arms, stored["retired_arms"])
-            import_parameters(runtime.buffers.pending, stored["pending_decisions"])
-            import_parameters(runtime.tickets, stored["tickets"])
+            runtime.restore_arms_and_tickets(problem.n_arms, stored)
+            runtime.buffers.pending.set_parameters(stored["pending_decisions"])
+            runtime.buffers.last_action[0] = 0  # lets `withdraw` cancel a restored decision
         vars(self).update({name: _freeze(value) for name, value in self.get_field_values().items()})
         self.runtime, self.problem, self._padded_problem = runtime, problem, padded_problem
 
@@ -197,10 +206,11 @@ class StatefulAgent(Configured, BaseAgent):
 
     def _check_state_origin(self, state: Parameters, problem: Problem) -> None:
         expected = [problem.n_features, problem.n_arms]
-        if state.get("shape") != expected:
+        if state.get("shape", expected) != expected:
             raise ValueError(
-                f"the state has (features, arms) = {state.get('shape')}, expected {expected}"
+                f"the state has (features, arms) = {state['shape']}, expected {expected}"
             )
+        super()._check_state_origin(state, problem)
 
     def _check_problem_size(self, feature_count: int, arm_count: int) -> None:
         byte_count = _BYTES_PER_ARM * int(arm_count) + _BYTES_PER_FEATURE * int(feature_count)

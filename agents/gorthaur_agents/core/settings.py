@@ -5,6 +5,8 @@ from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any, ClassVar
 
+import numpy as np
+
 from gorthaur_gym.core.agent import get_label
 from gorthaur_gym.core.fields import validate_fields
 
@@ -57,6 +59,8 @@ def format_agent_name(kind: str, settings: Mapping[str, Any], defaults: Mapping[
 
 def format_setting(value: Any) -> str:
     """Return a setting in the syntax of the command line."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
     if value is None or isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, Real):

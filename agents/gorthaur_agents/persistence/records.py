@@ -57,7 +57,8 @@ class RecordWriter:
         }
         if agent.problem is not None:
             record["problem"] = self._encode_items(vars(agent.problem))
-            record["state"] = self._encode_items(agent.get_local_state())
+            state = agent.get_local_state() | {"origin": agent._describe_origin(agent.problem)}
+            record["state"] = self._encode_items(state)
         return record
 
     def _encode_items(self, mapping: Mapping[str, Any]) -> Record:
@@ -102,7 +103,9 @@ class RecordReader:
         return {key: self.decode_value(value) for key, value in stored.items()}
 
     def restore_state(self, agent: Any, problem: Problem, stored: Record) -> None:
-        agent.set_local_state(problem, self.decode_items(stored))
+        state = self.decode_items(stored)
+        agent._check_state_origin(state, problem)
+        agent.set_local_state(problem, state)
 
     def _decode_agent(self, record: Record) -> Any:
         agent_class = _find_agent_class(record["class"])

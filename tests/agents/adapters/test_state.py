@@ -13,7 +13,7 @@ from gorthaur_agents import MABWiserAgent, RiverAgent, SB3Agent, VowpalWabbitAge
 from saved_adapter_cases import CountingRiverAgent, make_pretrained_sb3_agent
 from support import make_small_env, play_rounds
 
-COMMON_KEYS = {"version", "rng", "pending_decisions", "tickets", "retired_arms"}
+COMMON_KEYS = {"version", "origin", "rng", "pending_decisions", "tickets", "retired_arms"}
 DQN_KEYS = {"model", "feedback_count", "previous_context"}
 ON_POLICY_KEYS = {"model", "feedback_count", "rollout"}
 MABWISER_KEYS = {"mab", "needs_feedback", "unscaled_sums"}

@@ -63,8 +63,9 @@ def test_state_of_linucb_is_its_ridge_solution():
     ("source", "shape", "message"),
     [
         (GorthaurEXP3(["ucb1", "linucb"]), {"n_arms": 4}, r"expected \[6, 5\]"),
-        (GorthaurEXP3(["ucb1"]), {}, "1 members, expected 2"),
-        (GorthaurEXP3(["ucb1", "exp3"]), {}, "lacks the parameter 'linear'"),
+        (GorthaurEXP3(["ucb1"]), {}, r"members=\[UCB1\], but"),
+        (GorthaurEXP3(["ucb1", "exp3"]), {}, r"members=\[UCB1,EXP3\], but"),
+        (GorthaurEXP3(["ucb1", "linucb:ridge=2"]), {}, "ridge=2, but this agent has ridge=1"),
     ],
 )
 def test_set_state_rejects_mismatch_without_changes(source, shape, message):
