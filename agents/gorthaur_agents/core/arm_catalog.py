@@ -1,6 +1,7 @@
 """The growth of a problem's arms, with spare capacity that amortizes its cost."""
 
 import copy
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,11 @@ def make_new_arms(
     """Validate the arguments of `add_arms`, and return a problem that has only the new arms."""
     if names is not None and (isinstance(names, str) or len(names) != count):
         raise ValueError(f"names must list one name for each of the {count} new arms")
+    arm_names = () if names is None else tuple(names)
+    name_counts = Counter(filter(None, map(str, arm_names)))
+    name_counts.update(name_counts.keys() & map(str, problem.arm_names) if name_counts else ())
+    if duplicates := [name for name, occurrences in name_counts.items() if occurrences > 1]:
+        raise ValueError(f"names would give two arms the name {duplicates[0]!r}")
     new_rows: dict[str, Any] = {}
     for name, values in matrices.items():
         if (old_rows := getattr(problem, name)) is None:
@@ -33,7 +39,6 @@ def make_new_arms(
         new_rows[name] = np.zeros(shape) if values is None else as_arm_matrix(name, values, count)
         if new_rows[name].shape != shape:
             raise ValueError(f"{name} must have shape {shape}, not {new_rows[name].shape}")
-    arm_names = () if names is None else tuple(names)
     return Problem(problem.n_features, count, arm_names=arm_names, **new_rows)
 
 

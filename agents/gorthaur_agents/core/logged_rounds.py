@@ -1,6 +1,7 @@
 """Validation of the arguments of `fit`."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from gorthaur_gym.core.validation import CONTEXT_CONVERTERS, as_arm, as_reward
 
 def validate_logged_rounds(
     runtime: Runtime,
-    contexts: ArrayLike,
+    contexts: Any,
     actions: ArrayLike,
     rewards: ArrayLike,
     user_ids: Sequence[UserId | None] | None,
@@ -28,5 +29,20 @@ def validate_logged_rounds(
     for user_id in users:
         hash_user_id(user_id)
     convert = CONTEXT_CONVERTERS[runtime.context_type]
-    rows = convert("contexts", contexts, (len(arms), runtime.n_features))
+    shape = len(arms), runtime.n_features
+    if not hasattr(contexts, "tocsr"):
+        return zip(convert("contexts", contexts, shape), arms, values, users, strict=True)
+    if contexts.shape != shape:
+        raise ValueError(f"contexts must have shape {shape}, not {contexts.shape}")
+    matrix = contexts.tocsr(copy=True)
+    matrix.sum_duplicates()
+    rows = _iterate_dense_rows(matrix, convert("contexts", matrix.data))
     return zip(rows, arms, values, users, strict=True)
+
+
+def _iterate_dense_rows(matrix: Any, data: Any) -> Iterator[Any]:
+    """Yield the rows of a CSR matrix with the entries `data`. Its dense form may not fit."""
+    for start, stop in pairwise(matrix.indptr.tolist()):
+        row = np.zeros(matrix.shape[1], data.dtype)
+        row[matrix.indices[start:stop]] = data[start:stop]
+        yield row
