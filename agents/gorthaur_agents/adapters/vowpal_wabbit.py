@@ -24,6 +24,7 @@ from gorthaur_agents.adapters.vowpal_wabbit_options import (
     extract_option,
     open_workspace,
     read_initial_model,
+    split_option,
     split_options,
 )
 from gorthaur_agents.core.row_scaling import apply_scaler, scale_rows
@@ -153,7 +154,7 @@ class VowpalWabbitAgent(Adapter):
     ) -> Learner:
         arm_count, uses_arm_features = state["initial_arm_count"], state.get("uses_arm_features")
         options = split_options(self._settings["options"])
-        if unsupported := _UNSUPPORTED_OPTIONS & {option.partition("=")[0] for option in options}:
+        if unsupported := _UNSUPPORTED_OPTIONS & {split_option(option)[0] for option in options}:
             raise ValueError(f"options must not contain {min(unsupported)}")
         uses_context_id = self._settings["features"] == "id"
         if learning_rate := self._settings.get("learning_rate"):

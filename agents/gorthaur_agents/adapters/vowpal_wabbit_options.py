@@ -3,7 +3,7 @@
 import math
 import re
 import shlex
-from argparse import ArgumentError, ArgumentParser
+from collections import deque
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,6 +11,9 @@ from typing import Any
 from gorthaur_agents.adapters.libraries import import_optional
 
 _MODEL_OPTION = "-i", "--initial_regressor"
+_INTERACTION_OPTIONS = "-q", "--quadratic", "--cubic", "--interactions"
+# Each of these takes all arguments up to the next option. Of several models, the first is used.
+_LIST_OPTIONS = *_MODEL_OPTION, *_INTERACTION_OPTIONS
 # The exploration methods that tuning tries.
 EXPLORATION_OPTIONS = (
     *(f"--regcbopt --mellowness {mellowness}" for mellowness in (0.001, 0.01)),
@@ -38,32 +41,43 @@ def split_options(options: str) -> list[str]:
     return [home_prefix.sub(lambda match: f"{match[1]}{Path.home()}", token) for token in tokens]
 
 
+def split_option(argument: str) -> tuple[str, str]:
+    """Return the name and any attached value of `--name=value` or `-nvalue`, or else ("", "")."""
+    match = re.fullmatch(r"(--[^=]*)=?(.*)|(-[^\d.])(.*)", argument, re.DOTALL)
+    return (match[1] or match[3], match[2] or match[4] or "") if match else ("", "")
+
+
 def extract_option(arguments: list[str], *names: str) -> tuple[list[str], list[str]]:
     """Return the values of the options with these `names`, and the other arguments."""
-    parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument(*names, dest="values", action="append", default=[])
-    try:
-        parsed, remaining_arguments = parser.parse_known_args(arguments)
-    except ArgumentError as error:
-        raise ValueError(f"invalid options: {error}") from error
-    return parsed.values, remaining_arguments
+    values, other_arguments, queue = [], [], deque(arguments)
+    while queue:
+        name, value = split_option(argument := queue.popleft())
+        if name not in names:
+            other_arguments.append(argument)
+            continue
+        if not (value or queue):
+            raise ValueError(f"invalid options: {name} expected one argument")
+        values.append(value or queue.popleft())
+        while name in _LIST_OPTIONS and queue and not split_option(queue[0])[0]:
+            values.append(queue.popleft())
+    return values, other_arguments
 
 
 def read_initial_model(options: str) -> bytes | None:
     """Return the content of the file that -i names, or None without that option."""
     paths, _ = extract_option(split_options(options), *_MODEL_OPTION)
     try:
-        return Path(paths[-1]).read_bytes() if paths else None
+        return Path(paths[0]).read_bytes() if paths else None
     except OSError as error:
         raise ValueError(
-            f"cannot read the model file {paths[-1]}: {error.strerror}; "
+            f"cannot read the model file {paths[0]}: {error.strerror}; "
             "in options, a path that contains spaces needs quotes"
         ) from error
 
 
 def add_arm_interactions(options: list[str], arm_count: int) -> list[str]:
     """Add the default interactions, and make those of the context alone specific to each arm."""
-    terms, options = extract_option(options, "-q", "--quadratic", "--cubic", "--interactions")
+    terms, options = extract_option(options, *_INTERACTION_OPTIONS)
     terms = [f"{term}a" if set(term) == {"s"} else term for term in terms]
     terms += ["si", "sa"] if arm_count <= _MAX_ARMS_WITH_CONTEXT_WEIGHTS else ["si"]
     return [*options, *(token for term in terms for token in ("--interactions", term))]
