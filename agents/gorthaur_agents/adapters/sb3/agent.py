@@ -5,7 +5,7 @@ The learners and `models` import the optional library, so they are imported on f
 
 from collections.abc import Collection
 from copy import deepcopy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.random import Generator
 
@@ -24,6 +24,9 @@ from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.search_space import SearchSpace
 from gorthaur_gym.core.validation import check_count, check_number
 from gorthaur_gym.core.warm_start import WarmStartData
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.base_class import BaseAlgorithm
 
 _COUNTS = (
     *("batch_size", "buffer_size", "n_epochs", "n_steps", "target_update_interval"),
@@ -47,13 +50,15 @@ class SB3Agent(Adapter):
             such a class; a subclass of one or of `OnPolicyAlgorithm`, also as "module:Class"; or
             a model of any of them. A model is copied, and `reset` restores that copy. A trained
             model is greedy until it receives feedback, so in `Frozen` it never explores.
-        settings: Arguments of the algorithm's constructor, and `net_arch`. They override the
+        **settings: Arguments of the algorithm's constructor, and `net_arch`. They override the
             settings of the given model, or else this adapter's defaults, which `settings` lists.
 
     State keys:
         "model": The Stable-Baselines3 model, with its optimizer and buffer.
         "feedback_count": The number of rewards since `reset`, which drives the schedules.
         "previous_context": For DQN and QRDQN, the context of the last reward, or None.
+        "collected_counts": Only if `train_freq` counts episodes: a dict of the "steps" and
+            "episodes" since the last training step.
         "rollout": For on-policy algorithms, each (context, action, reward) since the last training
             step. For MaskablePPO the mask follows. With episodes, the last items are the next
             context, whether the episode ended, and whether it was terminated.
@@ -78,13 +83,15 @@ class SB3Agent(Adapter):
         "reset it with spare arms, and mask them until they are needed"
     )
 
-    def __init__(self, algorithm: Any = "DQN", **settings: Any) -> None:
+    def __init__(self, algorithm: str | type | BaseAlgorithm = "DQN", **settings: object) -> None:
         algorithm_class = resolve_algorithm_class(algorithm)
         self.learns_from_others = find_base_algorithm(algorithm_class) in ("DQN", "QRDQN")
         from gorthaur_agents.adapters.sb3.models import clone_model, compute_digest
 
         name = algorithm_class.__name__
         check_keyword_names(name, [*get_parameter_names(algorithm_class), "net_arch"], settings)
+        if isinstance(frequency := settings.get("train_freq"), list):  # from the command line
+            settings["train_freq"] = tuple(frequency)
         _check_values(settings)
         settings = deepcopy(settings)
         self.is_pretrained = isinstance(algorithm, algorithm_class)
@@ -141,6 +148,8 @@ class SB3Agent(Adapter):
         keywords = {name: state[name] for name in learner_class.state_attributes}
         if episode := state.get("episode"):
             keywords |= {"last_step": episode["last_step"], "episode_ends": episode["ends"]}
+        if counts := state.get("collected_counts"):
+            keywords["collected_counts"] = counts
         return learner_class(problem, rng, **keywords)
 
     def _get_setting_names(self) -> Collection[str]:
@@ -162,8 +171,10 @@ def _find_learner_class(model: Any) -> Any:
 def _check_values(settings: dict[str, Any]) -> None:
     """Reject values that the library accepts, but with which training fails or has no effect."""
     for key, value in settings.items():
-        if key in _COUNTS or (key == "train_freq" and not isinstance(value, tuple)):
+        if key in _COUNTS:
             check_count(key, value)
+        elif key == "train_freq":
+            check_count(key, value[0] if isinstance(value, tuple) and len(value) == 2 else value)
         elif key in _FRACTIONS:
             check_number(key, value, 0, 1, above=key == "exploration_fraction")
         elif key in ("learning_starts", "gradient_steps"):

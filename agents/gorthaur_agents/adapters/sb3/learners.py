@@ -135,12 +135,20 @@ class OffPolicyLearner(ModelLearner):
     """DQN: ε-greedy on the Q-values, trained on a replay buffer."""
 
     previous_context: Context | None = None
+    # Since the last training step, if `trains_by_episode`.
+    collected_counts: dict[str, int] = field(default_factory=lambda: {"steps": 0, "episodes": 0})
 
     state_attributes = (*ModelLearner.state_attributes, "previous_context")
 
     @property
     def exploration_rate(self) -> float:
         return 0.0 if self.is_greedy else self.model.exploration_rate
+
+    @property
+    def trains_by_episode(self) -> bool:
+        """Without episodes, and in a warm start, each round counts as one."""
+        has_episodes = self.problem.episode_length is not None and not self.is_in_warm_start
+        return has_episodes and self.model.train_freq.unit.value == "episode"
 
     def initialize(self) -> None:
         self.model.exploration_rate = self.model.exploration_schedule(1.0)
@@ -181,9 +189,29 @@ class OffPolicyLearner(ModelLearner):
         count, period = self.feedback_count, model.train_freq.frequency
         model._n_calls, model._current_progress_remaining = count - 1, self.progress_remaining
         model._on_step()  # counts the call, and updates the target network and ε
-        gradient_step_count = period if model.gradient_steps < 0 else model.gradient_steps
-        if gradient_step_count and count > model.learning_starts and count % period == 0:
-            self.train_model(gradient_step_count, model.batch_size)
+        if self.trains_by_episode:
+            self.collected_counts["steps"] += 1
+        elif count % period == 0:
+            self._train_on_buffer(period)
+
+    def end_episode(self, terminated: bool) -> None:
+        super().end_episode(terminated)
+        counts = self.collected_counts
+        if self.trains_by_episode and counts["steps"]:
+            counts["episodes"] += 1
+            if counts["episodes"] == self.model.train_freq.frequency:
+                self.collected_counts = {"steps": 0, "episodes": 0}
+                self._train_on_buffer(counts["steps"])
+
+    def get_state(self) -> State:
+        counts = {"collected_counts": self.collected_counts} if self.trains_by_episode else {}
+        return super().get_state() | counts
+
+    def _train_on_buffer(self, collected_step_count: int) -> None:
+        model = self.model
+        step_count = collected_step_count if model.gradient_steps < 0 else model.gradient_steps
+        if step_count and self.feedback_count > model.learning_starts:
+            self.train_model(step_count, model.batch_size)
 
     def _add_exploration(self, values: Floats) -> Floats:
         """Return the ε-greedy distribution over arms with these Q-values."""
