@@ -185,7 +185,7 @@ class Ensemble(CompiledAgent):
     def _require_capability(self, capability: str, methods: str) -> None:
         for member in self.get_descendants():
             if not getattr(get_capabilities(member), capability):
-                raise TypeError(f"the member {get_label(member)} has no {methods} method")
+                raise TypeError(f"the member {get_label(member)} does not support {methods}")
 
     @contextmanager
     def _modify_members(self) -> Iterator[None]:
