@@ -26,8 +26,10 @@ class Round(NamedTuple):
         values: The value of each entry of `features`; all ones for a binary context.
         key: A non-zero 64-bit hash of the context.
         user_key: A non-zero 64-bit hash of the user id, or `key` if there is none.
-        offered, n_offered: The action mask and its sum. In `learn`, the mask is `active`.
-        active, active_count: 1 for each arm that is neither retired nor spare, and their count.
+        offered: The action mask. In `learn`, it is `active`.
+        n_offered: The sum of `offered`.
+        active: 1 for each arm that is neither retired nor spare.
+        active_count: The sum of `active`.
         slot_index: In `choose`, the count of earlier decisions in the slate. All slots have the
             same context and user, with no feedback in between.
         decision_id: That of the decision that is being made or rewarded.
@@ -37,8 +39,8 @@ class Round(NamedTuple):
 
     features: Features
     values: Floats
-    key: Any
-    user_key: Any
+    key: np.uint64
+    user_key: np.uint64
     offered: Bits
     n_offered: int
     active: Bits

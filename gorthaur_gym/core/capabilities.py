@@ -13,15 +13,19 @@ class Capabilities:
         plays_best_score: `act` always returns an arm with the highest of `scores`.
         uses_user_id: `act`, `observe` and `scores` accept the keyword `user_id`.
         uses_warm_start_data: `reset` reads `Problem.warm_start_data`.
-        is_frozen: Feedback does not change it.
+        is_frozen: Rewards do not change it.
         is_compiled: Compiled code may call its `runtime` instead of `act` and `observe`.
         has_decisions: `decide` and `decide_slate` are equivalent to `act`, and `observe` accepts
             their results.
-        has_scores, has_probabilities: It has these methods, and they describe its `act`.
-            `probabilities` may still raise `NotImplementedError`.
+        has_scores: It has `scores`.
+        has_probabilities: It has `probabilities`, which describes its `act` or raises
+            `NotImplementedError`.
         has_state: It has `get_state` and `set_state`.
-        can_reseed, can_add_arms, can_retire_arms, can_withdraw, can_end_episode: It has these
-            methods.
+        can_reseed: It has `reseed`.
+        can_add_arms: It has `add_arms`, and its model supports that.
+        can_retire_arms: It has `retire_arms`.
+        can_withdraw: It has `withdraw`.
+        can_end_episode: It has `end_episode`.
         member_names: The labels of its members. With any, `last_member` is the index of the one
             that chose the last action.
         diversity_target: The minimum diversity that it aims for.

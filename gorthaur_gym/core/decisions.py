@@ -42,12 +42,26 @@ class Decision(NamedTuple):
     ticket: int
 
     def to_json(self) -> str:
-        """Return the fields as a JSON object."""
+        """Serialize the decision, for a message or a database.
+
+        Returns:
+            A JSON object with the four fields.
+        """
         return json.dumps(self._asdict())
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        """Parse the result of `to_json`, or of `json.dumps(decision)`."""
+        """Parse a serialized decision.
+
+        Args:
+            text: The result of `to_json`, or of `json.dumps(decision)`.
+
+        Returns:
+            The decision.
+
+        Raises:
+            ValueError: If `text` is not such a result.
+        """
         return cls(*as_decision(json.loads(text)))
 
 

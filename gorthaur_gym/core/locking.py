@@ -16,6 +16,7 @@ class Lockable:
 
     @cached_property
     def state_lock(self) -> Any:
+        """The lock that each method holds. Hold it to make several calls atomic."""
         return RLock()
 
 

@@ -43,7 +43,11 @@ class MemberError(RuntimeError):
 
 @dataclass(eq=False)
 class Ensemble(CompiledAgent):
-    """An agent whose kernels call those of its `members`, which are agents or their names."""
+    """An agent whose kernels call those of its `members`, which are compiled or in Python.
+
+    Args:
+        members: Agents or their names.
+    """
 
     members: Sequence[Any]
 

@@ -42,15 +42,25 @@ class StatefulAgent(Configured, BaseAgent):
     """Owns the runtime of an agent. Every copy of it is built from its logical state."""
 
     rules: ClassVar[Rules]
-    # Whether the kernels read `values`, or else ignore the context.
+    """The agent's kernels."""
     supports_real_contexts: ClassVar[bool] = False
-    # Whether the state may have more arms than the problem: see `update_arms`.
+    """Whether the kernels read `Round.values`, or else ignore the context."""
     supports_spare_arms: ClassVar[bool] = False
+    """Whether the state may have more arms than the problem: see `update_arms`."""
     runtime: AgentRuntime
+    """@private"""
 
     @abstractmethod
     def new_state(self, problem: Problem, rng: Generator) -> Any:
-        """Return the untrained state: a NamedTuple of arrays, numbers and generators."""
+        """Allocate the untrained state, which the kernels receive.
+
+        Args:
+            problem: The problem to allocate it for.
+            rng: The generator for all random draws.
+
+        Returns:
+            A NamedTuple of arrays, numbers, generators and other such tuples.
+        """
 
     @cached_property
     def _padded_problem(self) -> Problem:
@@ -59,6 +69,7 @@ class StatefulAgent(Configured, BaseAgent):
 
     @property
     def state(self) -> Any:
+        """The result of `new_state`, which the kernels change in place. @private"""
         return self.runtime.kernels.state
 
     def _reset(self, problem: Problem, seed: int | None) -> None:
@@ -156,6 +167,10 @@ class StatefulAgent(Configured, BaseAgent):
 
         With `supports_spare_arms`, `new_state` can receive a problem with further arms, whose
         features are zeros. They are not `active` in a `Round` until they arrive in `added_arms`.
+
+        Args:
+            added_arms: The indices of the new arms.
+            retired_arms: The indices of the arms that were just retired.
         """
 
     def make_alias(self) -> Self:

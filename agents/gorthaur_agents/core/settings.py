@@ -23,6 +23,7 @@ class Configured:
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, including those with default values."""
         return self.get_field_values()
 
     def get_field_values(self) -> dict[str, Any]:

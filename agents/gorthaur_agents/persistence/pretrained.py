@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike
 from gorthaur_agents.core.backend import end_frozen_episode
 from gorthaur_gym.core.agent import Agent, Problem, check_compatibility, check_is_agent, get_label
 from gorthaur_gym.core.capabilities import Capabilities, get_capabilities
+from gorthaur_gym.core.decisions import Decision
 from gorthaur_gym.core.default_methods import has_default_methods, mark_default_method
 from gorthaur_gym.core.locking import Lockable, lock_agent, synchronized
 from gorthaur_gym.core.registry import make_agent
 from gorthaur_gym.core.training import get_training_problems, has_been_reset
+from gorthaur_gym.core.user_ids import UserId, make_user_keywords
 from gorthaur_gym.core.validation import as_arm, as_context, as_reward
 from gorthaur_gym.core.warm_start import reset_agent
 
@@ -32,7 +34,7 @@ _LEARNING_METHODS = {"fit", "end_episode"}
 class Pretrained(Lockable):
     """A copy of a trained agent that continues to learn. `reset` restores that training.
 
-    Threads can share it, even if `agent` has no lock.
+    It has the serving methods that `agent` has. Threads can share it, even if `agent` has no lock.
 
     Args:
         agent: An agent, a name or the path of a saved agent. An agent counts as untrained, and
@@ -78,6 +80,15 @@ class Pretrained(Lockable):
 
     @synchronized
     def reset(self, problem: Problem, seed: int | None = None) -> None:
+        """Restore the training, and reseed the agent.
+
+        Args:
+            problem: The problem of the next run.
+            seed: The seed of the agent's random draws.
+
+        Raises:
+            ValueError: If `problem` has other features or arms than the training had.
+        """
         check_compatibility(self.original, problem)
         agent = copy.deepcopy(self.original)
         if not has_been_reset(agent):
@@ -88,12 +99,55 @@ class Pretrained(Lockable):
 
     @mark_default_method
     @synchronized
-    def act(self, context: ArrayLike, mask: ArrayLike | None = None, **keywords: Any) -> int:
-        return self.agent.act(context, mask, **keywords)
+    def act(
+        self,
+        context: ArrayLike,
+        mask: ArrayLike | None = None,
+        user_id: UserId | None = None,
+        **keywords: object,
+    ) -> int:
+        """Let the agent choose an arm.
+
+        Args:
+            context: The feature vector.
+            mask: 1 for each available arm and 0 for the others. Default: all are available.
+            user_id: The user, if the agent accepts one.
+            **keywords: Further arguments of the agent's `act`.
+
+        Returns:
+            The index of the arm.
+        """
+        return self.agent.act(context, mask, **make_user_keywords(user_id), **keywords)
 
     @mark_default_method
     @synchronized
-    def observe(self, context: ArrayLike, action: int, reward: float, **keywords: Any) -> None:
+    def observe(
+        self,
+        context: ArrayLike,
+        action: int,
+        reward: float,
+        decision: Decision | None = None,
+        user_id: UserId | None = None,
+        **keywords: object,
+    ) -> None:
+        """Pass a reward to the agent. `Frozen` only validates it.
+
+        Args:
+            context: The feature vector of the decision.
+            action: The arm that was shown.
+            reward: A number from 0 to 1.
+            decision: The result of `decide`, if the agent has that method.
+            user_id: The user, if the agent accepts one.
+            **keywords: Further arguments of the agent's `observe`.
+
+        Raises:
+            ValueError: If an argument is invalid.
+        """
+        if decision is not None:
+            keywords["decision"] = decision
+        self._learn(context, action, reward, keywords | make_user_keywords(user_id))
+
+    def _learn(self, context: Any, action: int, reward: float, keywords: dict[str, Any]) -> None:
         self.agent.observe(context, action, reward, **keywords)
 
     def __getattr__(self, name: str) -> Any:
@@ -134,7 +188,7 @@ class Pretrained(Lockable):
 
 
 class Frozen(Pretrained):
-    """A copy of a trained agent that ignores feedback.
+    """A copy of a trained agent that ignores rewards. It still receives the ends of episodes.
 
     >>> import gorthaur_gym as gg
     >>> agent = gg.make_agent("linucb")
@@ -146,8 +200,7 @@ class Frozen(Pretrained):
     kind = "frozen"
     is_frozen = True
 
-    @mark_default_method
-    def observe(self, context: ArrayLike, action: int, reward: float, **keywords: Any) -> None:
+    def _learn(self, context: Any, action: int, reward: float, keywords: dict[str, Any]) -> None:
         if isinstance(problem := getattr(self.agent, "problem", None), Problem):
             as_context(context, problem.n_features, problem.context_type)
             as_arm(action, problem.n_arms)

@@ -30,7 +30,16 @@ _DECODING_ERRORS = (
 
 
 def save(agent: Agent, path: str | os.PathLike[str]) -> None:
-    """Write an agent atomically, with its pending decisions and random state."""
+    """Write an agent atomically, with its pending decisions and random state.
+
+    Args:
+        agent: Any agent. One with a part that is not built in is stored as a pickle.
+        path: The file to write or replace.
+
+    Raises:
+        TypeError: If `agent` is not an agent.
+        OSError: If the file cannot be written. An existing one is then unchanged.
+    """
     check_is_agent(agent)
     writer = RecordWriter()
     with lock_agent(agent):  # the compression and the write do not block other threads
@@ -47,7 +56,16 @@ def save(agent: Agent, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str], *, allow_pickle: bool = False) -> Any:
     """Read an agent, which resumes exactly where it was saved.
 
-    No code from the file is run, unless `allow_pickle` is set for an agent that is not built in.
+    Args:
+        path: A file that `save` wrote, in this or any earlier format.
+        allow_pickle: Whether to load an agent that is not built in, which runs code from the file.
+
+    Returns:
+        The agent.
+
+    Raises:
+        ValueError: If the file is invalid, has a newer format, or needs `allow_pickle`.
+        OSError: If the file cannot be read.
     """
     agent = _read_agent(path, allow_pickle)
     if not isinstance(agent, Pretrained):

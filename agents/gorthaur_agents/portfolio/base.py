@@ -42,7 +42,15 @@ def make_default_members() -> list[Agent]:
 
 @dataclass(eq=False)
 class Portfolio(Ensemble):
-    """Each round one member is sampled and chooses the arm. Subclasses define the distribution."""
+    """Each round one member is sampled and chooses the arm. Subclasses define the distribution.
+
+    Args:
+        members: Agents or their names. Default: UCB1, Thompson sampling, EXP3, LinUCB, SW-LinUCB
+            and LinTS.
+        share_rewards: Whether every member learns from every round, and not only from its own.
+        warmup: The number of rounds that each member plays in turn, before any is sampled.
+        try_each_arm: Whether a member's first selections play the arms 0, 1, 2... in order.
+    """
 
     members: Sequence[Any] = field(default_factory=make_default_members)
     _: KW_ONLY
