@@ -39,7 +39,8 @@ class MABWiserAgent(Adapter):
     """One of MABWiser's learning policies, updated after every round.
 
     The features of the linear policies are the context and an intercept. `scores` are the
-    predicted rewards, without exploration.
+    predicted rewards, without exploration. `scale=True` centres the intercept too, and so the
+    predictions.
 
     Args:
         policy: The name of a class in `LearningPolicy`, or an instance of one.
@@ -198,6 +199,14 @@ class MABWiserLearner(Learner):
     def _sample_scores(self, context: Context, available_arms: Arms) -> Floats:
         if self.needs_feedback[available_arms].any():
             return self.needs_feedback.astype(float)
+        if epsilon := self.mab.is_contextual and self.mab._imp.epsilon:
+            # The draws of the library's LinGreedy, which fails with `scale=True` when it explores.
+            rng = self.mab._imp.rng
+            return (
+                rng.rand(len(self.mab.arms))
+                if rng.rand() < epsilon
+                else self.compute_scores(context)
+            )
         # `predict` returns the argmax of these, but accepts no mask.
         expectations = self.mab.predict_expectations(self._build_features(context))
         return np.array([expectations[arm] for arm in self.mab.arms], float)

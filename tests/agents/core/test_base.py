@@ -17,7 +17,7 @@ from support import parametrize_agents
 CONTEXT = [1, 0]
 PREDICTING_NAMES = [
     *("river", "river:policy=UCB", "river:policy=ThompsonSampling", "river:policy=BayesUCB"),
-    *("mabwiser", "mabwiser:policy=LinTS", "mabwiser:policy=LinGreedy,scale=true"),
+    *("mabwiser", "mabwiser:policy=LinTS", "mabwiser:policy=LinGreedy"),
     *(f"mabwiser:policy={name}" for name in ("ThompsonSampling", "Softmax", "Popularity", "UCB1")),
     pytest.param("vowpal-wabbit:options=--squarecb", marks=pytest.mark.vowpal_wabbit),
 ]
@@ -63,6 +63,13 @@ def test_adapter_scores_predict_fitted_rewards_without_side_effects(name):
         incremental.observe(CONTEXT, action, reward)
     assert agent.scores(CONTEXT) == pytest.approx([0.25, 0.75, 0.5], abs=0.07)
     assert play_rounds(agent, 20, 0) == play_rounds(incremental, 20, 0)
+
+
+def test_scaled_mabwiser_model_explores_added_arm():
+    agent = make_agent("mabwiser:policy=LinGreedy,epsilon=0.9,scale=true", 2)
+    play_rounds(agent, 5, best_arm=0)
+    agent.add_arms()
+    assert set(play_rounds(agent, 30, best_arm=0)) == {0, 1, 2}
 
 
 def test_fit_warns_if_adapter_learns_only_from_its_decisions():
