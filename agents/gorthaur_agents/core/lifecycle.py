@@ -211,7 +211,6 @@ class StatefulAgent(Configured, BaseAgent):
         if stored is not None:
             runtime.restore_arms_and_tickets(problem.n_arms, stored)
             runtime.buffers.pending.set_parameters(stored["pending_decisions"])
-            runtime.buffers.last_action[0] = 0  # lets `withdraw` cancel a restored decision
         vars(self).update({name: _freeze(value) for name, value in self.get_field_values().items()})
         self.runtime, self.problem, self._padded_problem = runtime, problem, padded_problem
 
