@@ -60,10 +60,10 @@ class MABWiserAgent(Adapter):
 
     def __init__(self, policy: str | NamedTuple = "LinUCB", **settings: object) -> None:
         library = import_optional("mabwiser.mab", "peers")
-        if hasattr(policy, "_asdict"):
+        if isinstance(policy, tuple) and hasattr(policy, "_asdict"):
             policy, settings = type(policy).__name__, policy._asdict() | settings
         check_choice("MABWiser learning policy", policy, POLICIES)
-        policy_class = getattr(library.LearningPolicy, policy)
+        policy_class = getattr(library.LearningPolicy, str(policy))
         check_keywords(policy_class, settings)
         if "l2_lambda" in settings:
             check_number("l2_lambda", settings["l2_lambda"], above=True)

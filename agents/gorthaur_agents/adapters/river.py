@@ -76,9 +76,9 @@ class RiverAgent(Adapter):
             self.is_pretrained = "model" in self._settings
         else:
             check_choice("river policy", policy, POLICIES)
-            check_keywords(getattr(bandit, policy), settings)
+            check_keywords(getattr(bandit, str(policy)), settings)
             _check_values(settings)
-            super().__init__({"policy": policy} | deepcopy(settings), POLICIES[policy])
+            super().__init__({"policy": policy} | deepcopy(settings), POLICIES[str(policy)])
         self.learns_from_others = not isinstance(self._create_policy(), bandit.Exp3)
 
     @property

@@ -85,7 +85,7 @@ class Ensemble(CompiledAgent):
             labels.append(label if counts[label] == 1 else f"{label} #{counts[label]}")
         return tuple(labels)
 
-    def get_descendants(self) -> list[Agent]:
+    def get_descendants(self) -> list[Any]:
         """Return the members, their members, and so on."""
         nested = (m.get_descendants() for m in self.members if isinstance(m, Ensemble))
         return [*self.members, *(member for members in nested for member in members)]
