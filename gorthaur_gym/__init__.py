@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from gorthaur_gym.core.agent import Agent, Problem
 from gorthaur_gym.core.decisions import Decision
+from gorthaur_gym.core.events import Events
 from gorthaur_gym.core.registry import make_agent
 from gorthaur_gym.core.search_space import Range
 from gorthaur_gym.datasets.dataset import Dataset
@@ -31,6 +32,7 @@ __all__ = [
     "Decision",
     "DecisionLog",
     "Encoder",
+    "Events",
     "Fatigue",
     "Metric",
     "Problem",

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gorthaur_gym.core.capabilities import get_capabilities
+from gorthaur_gym.core.events import Events, get_event_observer
 from gorthaur_gym.core.user_ids import UserId, make_user_keywords
 
 if TYPE_CHECKING:
@@ -20,19 +21,22 @@ MAX_WARM_START_PAIRS = 2_000_000
 
 @dataclass(frozen=True, eq=False)
 class WarmStartData:
-    """The rows of users who never arrive, as `Problem.warm_start_data`.
+    """The rewards that an agent receives before the first round, as `Problem.warm_start_data`.
 
     Attributes:
         contexts: An n×d matrix.
         rewards: An n×k matrix of expected rewards, dense or SciPy CSR.
         offered: An n×k mask of the known rewards, dense or SciPy CSR; None if all are known.
         user_ids: The id of each row's user, or None if the environment exposes no ids.
+        events: The events that `rewards` summarizes, in time order, if a history is replayed. An
+            agent with `observe_events` receives them after `reset`, and should ignore `rewards`.
     """
 
     contexts: NDArray[Any]
     rewards: "NDArray[np.float64] | csr_array"
     offered: "NDArray[np.int8] | csr_array | None" = None
     user_ids: list[UserId] | None = None
+    events: Events | None = None
 
     @property
     def pair_count(self) -> int:
@@ -75,12 +79,15 @@ class WarmStartData:
 
 
 def reset_agent(agent: Any, problem: Any, seed: int | None) -> None:
-    """Reset `agent`, and pass it any warm-start data through `observe` unless it reads that."""
+    """Reset `agent`, and pass it any warm start, in the best form that it accepts."""
     agent.reset(problem, seed=seed)
-    if problem.warm_start_data is not None:
-        capabilities = get_capabilities(agent)
-        if capabilities.learns_from_others and not capabilities.uses_warm_start_data:
-            observe_warm_start(agent, problem.warm_start_data)
+    if (data := problem.warm_start_data) is None:
+        return
+    capabilities = get_capabilities(agent)
+    if data.events is not None and (observe_events := get_event_observer(agent)):
+        observe_events(data.events)
+    elif capabilities.learns_from_others and not capabilities.uses_warm_start_data:
+        observe_warm_start(agent, data)
 
 
 def observe_warm_start(
