@@ -114,6 +114,7 @@ class Fingerprint:
             yield value.bit_generator.state
         elif cls is Dataset:
             yield from (value.checksum, value.simulated, value.feature_names, value.arm_names)
+            yield from (value.tie_breakers, value.reward_timestamps)  # not in the checksum
             # Trained agents encode the source columns again, and match the arms by id.
             yield from (value.encoder and value.encoder.to_dict(), value.arm_ids)
             yield value.source_columns and value.source_columns.checksum

@@ -18,6 +18,7 @@ from gorthaur_gym.envs.ids import get_presets
 from gorthaur_gym.harness.benchmark import run_grid
 from gorthaur_gym.harness.executors import serial
 from gorthaur_gym.harness.grid.tasks import Grid
+from gorthaur_gym.harness.provenance.fingerprint import Fingerprint
 from support import COMPILED_AGENTS
 
 DATASET = gg.Dataset([[0], [1]], [[1, 0], [1, 0]])  # arm 0 has accuracy 1, and arm 1 has 0
@@ -260,3 +261,12 @@ def test_results_keep_runs_with_earlier_options():
     assert load_round_counts() == {("table", 10): 3, ("table:horizon=20", 20): 6}
     assert run_benchmark("ucb1").reused == 3
     assert load_round_counts() == {("table", 20): 6, ("table:horizon=10", 10): 3}
+
+
+def test_fingerprint_covers_order_of_rows_with_equal_timestamps():
+    datasets = [
+        gg.Dataset(None, np.eye(2), timestamps=np.zeros(2, int), tie_breakers=np.array(order))
+        for order in ([0, 1], [0, 1], [1, 0])
+    ]
+    first, equal, reordered = (Fingerprint(dataset).digest for dataset in datasets)
+    assert first == equal != reordered
