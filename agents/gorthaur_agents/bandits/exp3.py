@@ -59,12 +59,12 @@ def write_probabilities(state: EXP3State, round_input: Round) -> None:
         probabilities[arm] = (
             math.exp(probabilities[arm] - max_log_weight) if round_input.offered[arm] else 0.0
         )
-    scale = (1 - state.gamma) / sum_values(probabilities)
+    # The largest term is 1, so the lower limits only apply if every arm is retired.
+    scale = (1 - state.gamma) / max(sum_values(probabilities), 1.0)
     for arm in range(len(probabilities)):
-        probabilities[arm] = (
-            probabilities[arm] * scale
-            + state.gamma * round_input.offered[arm] / round_input.n_offered
-        )
+        probabilities[arm] = probabilities[arm] * scale + state.gamma * round_input.offered[
+            arm
+        ] / max(round_input.n_offered, 1)
 
 
 @kernel

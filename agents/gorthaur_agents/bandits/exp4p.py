@@ -94,10 +94,10 @@ def write_probabilities(state: EXP4PState, round_input: Round) -> None:
 
     total, (min_probability, _) = (
         sum_values(probabilities),
-        _compute_rates(state, round_input.active_count),
+        _compute_rates(state, max(round_input.active_count, 1)),
     )
     for arm in range(len(probabilities)):
-        fraction = probabilities[arm] / total if total > 0 else 1 / round_input.n_offered
+        fraction = probabilities[arm] / total if total > 0 else 1 / max(round_input.n_offered, 1)
         probabilities[arm] = (
             (1 - round_input.n_offered * min_probability) * fraction + min_probability
         ) * round_input.offered[arm]

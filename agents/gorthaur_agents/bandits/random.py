@@ -34,7 +34,7 @@ def learn(state: RandomState, round_input: Round, action: int, reward: float) ->
 @kernel
 def write_probabilities(state: RandomState, round_input: Round) -> None:
     for arm in range(len(round_input.scores)):
-        round_input.scores[arm] = round_input.offered[arm] / round_input.n_offered
+        round_input.scores[arm] = round_input.offered[arm] / max(round_input.n_offered, 1)
 
 
 @dataclass(eq=False)

@@ -12,7 +12,6 @@ from gorthaur_agents.core.greedy import make_greedy_kernels
 from gorthaur_agents.core.picking import (
     Picker,
     TieRule,
-    draw_tie_index,
 )
 from gorthaur_agents.core.shortlist import Shortlist
 from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
@@ -25,6 +24,7 @@ from gorthaur_agents.core.tournament import (
     set_line,
 )
 from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled.picking import draw_tie_index
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Floats, Ints, Round
 from gorthaur_gym.core.agent import Problem

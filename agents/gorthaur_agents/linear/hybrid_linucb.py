@@ -217,7 +217,7 @@ class HybridLinUCB(CompiledAgent):
         arm_vectors.source[added_arms] = get_arm_matrix(self.problem, added_arms)
         arm_vectors.apply_transform(added_arms)
         active_mask, arm_count = self.runtime.buffers.active_mask, self.problem.n_arms
-        active_count = np.count_nonzero(active_mask)
+        active_count = int(np.count_nonzero(active_mask))
         period = max(active_count // _SHIFT_CHECKS_PER_TURNOVER, 1)
         # Retired arms count too, since the remaining ones may all have new units.
         change_count = 2 * arm_count - active_count

@@ -89,7 +89,8 @@ class Gorthaur(MultiCriteriaPortfolio):
             "try_each_arm": True,
             **cls.paper_settings,
         }
-        agent = cls(share_rewards=share_rewards, **preset | changes)
+        preset |= changes
+        agent = cls(share_rewards=share_rewards, **preset)
         changes = changes if share_rewards else {"share_rewards": False, **changes}
         settings_text = ",".join(f"{key}={format_setting(value)}" for key, value in changes.items())
         agent.name = f"{cls.kind}-paper{':' if settings_text else ''}{settings_text}"
