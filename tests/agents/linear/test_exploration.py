@@ -123,10 +123,11 @@ def test_exploration_setting_rejects_unknown_keyword(spec):
 
 @pytest.mark.real_data
 @pytest.mark.parametrize(
-    ("name", "min_accuracy"), [("linucb", 0.55), ("lints", 0.50), ("gorthaur-exp3", 0.45)]
+    ("name", "seed_count", "min_accuracy"),
+    [("linucb", 10, 0.55), ("lints", 3, 0.50), ("gorthaur-exp3", 3, 0.45)],
 )
-def test_default_agent_reaches_min_accuracy_on_movielens(name, min_accuracy):
-    assert compute_mean_accuracy(gym.make("MovieLens-v0"), name, seed_count=3) >= min_accuracy
+def test_default_agent_reaches_min_accuracy_on_movielens(name, seed_count, min_accuracy):
+    assert compute_mean_accuracy(gym.make("MovieLens-v0"), name, seed_count) >= min_accuracy
 
 
 @pytest.mark.real_data
