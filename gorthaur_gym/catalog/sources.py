@@ -49,6 +49,24 @@ _DEPAULMOVIE_URL = (
     "https://raw.githubusercontent.com/irecsys/CARSKit/"
     "0a1789fb0804b067cabd223c4b8fd8b4d2f6e881/context-aware_data_sets/Movie_DePaulMovie.zip"
 )
+_DRIFT_STREAMS_URL = (
+    "https://raw.githubusercontent.com/vlosing/driftDatasets/"
+    "01d08dec716870a36ea793e26e7e896ba921fe5d/realWorld/"
+)
+
+
+def _make_stream_source(
+    title: str, credit: str, directory: str, checksums: dict[str, str]
+) -> DatasetSource:
+    return DatasetSource(
+        title=title,
+        credit=f"{credit}; collected by Losing, Hammer and Wersing",
+        terms="Its repository asks for a citation, and states no other terms",
+        files=tuple(
+            DataFile(f"drift-streams/{name}", sha256, (f"{_DRIFT_STREAMS_URL}{directory}/{name}",))
+            for name, sha256 in checksums.items()
+        ),
+    )
 
 
 def _make_pmlb_source(name: str, title: str, sha256: str) -> DatasetSource:
@@ -164,6 +182,45 @@ SOURCES = {
         "satimage",
         "Satimage: Landsat land cover",
         "1ee8cf9693351db7afe68f6fc32942845caae3e1030c688efa6c5d0b24229f46",
+    ),
+    "mnist": _make_pmlb_source(
+        "mnist",
+        "MNIST: images of handwritten digits",
+        "5b1d8788d9512819fd46d1acf1e86e70cb5f4418c8e8bfe299ebd3abf2188217",
+    )._replace(
+        credit="LeCun, Cortes and Burges, from PMLB (Olson et al., 2017)",
+        terms="Published in an MIT-licensed repository; cite PMLB and MNIST",
+    ),
+    "electricity": _make_stream_source(
+        "Electricity: price changes in New South Wales",
+        "Harries (1999)",
+        "Elec2",
+        {
+            "elec2_data.dat": "f96f3b096a5318c1dab465f9c64b50824f751d651a13b864137cfefac6a6bef2",
+            "elec2_label.dat": "769805ed2f942698b72bb6398d1f685ddd2c8b01213334658df709466890c154",
+        },
+    ),
+    "weather": _make_stream_source(
+        "Weather: rain in Nebraska",
+        "Elwell and Polikar (2011)",
+        "weather",
+        {
+            "NEweather_data.csv": (
+                "e38ef95890ec0df3daee0493e92e59c38ae1c27cd01c4805367f189d52dfeed9"
+            ),
+            "NEweather_class.csv": (
+                "90f39b754a9c95fc34047beb41752ebeb6fa1cde4e2d03fad3d3c5a46aee360f"
+            ),
+        },
+    ),
+    "rialto": _make_stream_source(
+        "Rialto: ten buildings in time-lapse images",
+        "Losing, Hammer and Wersing (2016)",
+        "rialto",
+        {
+            "rialto.data": "1ff9e55a52e9412adaed3773ab51ceedfa808901b6a15751d77c9ae326637ad5",
+            "rialto.labels": "42c7fc42363c11f9da91caf9c115b82286228c59b74b19a8977af5d2034bca97",
+        },
     ),
     "depaulmovie": DatasetSource(
         title="DePaulMovie: ratings of 79 films by situation",

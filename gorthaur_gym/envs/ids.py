@@ -44,6 +44,11 @@ def _make_pmlb(name: str, summary: str) -> Preset:
     return Preset(summary, f"loaders.pmlb:load_{name}", horizon=10_000, arrival_order="shuffle")
 
 
+def _make_stream(name: str, summary: str, row_count: int) -> Preset:
+    loader = f"loaders.drift_streams:load_{name}"
+    return Preset(summary, loader, horizon=row_count, arrival_order="time")
+
+
 _make_movielens = partial(
     Preset,
     loader="loaders.movielens:load_dataset",
@@ -128,6 +133,10 @@ PRESETS = {
     "Magic-v0": _make_pmlb("magic", "Gamma or hadron showers: 10 real features, 2 arms"),
     "Pendigits-v0": _make_pmlb("pendigits", "Handwritten digits: 16 real features, 10 arms"),
     "Satimage-v0": _make_pmlb("satimage", "Land cover: 36 real features, 6 arms"),
+    "MNIST-v0": _make_pmlb("mnist", "Images of digits: 784 real features, 10 arms"),
+    "Electricity-v0": _make_stream("electricity", "Real drift: a price rises or falls", 45_312),
+    "Weather-v0": _make_stream("weather", "Real drift: rain or no rain", 18_159),
+    "Rialto-v0": _make_stream("rialto", "Real drift: ten buildings in changing light", 82_250),
     "DePaulMovie-v0": Preset(
         "79 films rated by time, location and companion; exposes user ids",
         "loaders.depaulmovie:load_dataset",

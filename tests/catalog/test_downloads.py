@@ -140,6 +140,8 @@ def test_fetch_falls_back_to_mirror(register_toy_source, data_directory):
         ("Jester-v0", "jester", "jester/jester_dataset_1_1.zip"),
         ("Adult-v0", "adult", "adult/adult.data"),
         ("Shuttle-v0", "shuttle", "pmlb/shuttle.tsv.gz"),
+        ("MNIST-v0", "mnist", "pmlb/mnist.tsv.gz"),
+        ("Weather-v0", "weather", "drift-streams/NEweather_data.csv"),
         ("DePaulMovie-v0", "depaulmovie", "depaulmovie/Movie_DePaulMovie.zip"),
     ],
 )

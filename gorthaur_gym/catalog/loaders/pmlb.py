@@ -1,4 +1,4 @@
-"""Five UCI classification tables from PMLB, with standardized real-valued contexts."""
+"""Five UCI classification tables and MNIST from PMLB, with real-valued contexts."""
 
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ load_letter = partial(_load_table, "letter")
 load_magic = partial(_load_table, "magic")
 load_pendigits = partial(_load_table, "pendigits")
 load_satimage = partial(_load_table, "satimage")
+load_mnist = partial(_load_table, "mnist")
 
 
 def _parse_file(path: Path) -> Dataset:
@@ -26,10 +27,12 @@ def _parse_file(path: Path) -> Dataset:
 
     table = pd.read_csv(path, sep="\t")
     labels, label_indices = np.unique(table.pop("target"), return_inverse=True)
+    name = path.name.removesuffix(".tsv.gz")
+    contexts = table / 255 if name == "mnist" else (table - table.mean()) / table.std(ddof=0)
     return Dataset(
-        ((table - table.mean()) / table.std(ddof=0)).to_numpy(),
+        contexts.to_numpy(),
         np.eye(len(labels))[label_indices],
         feature_names=table.columns.tolist(),
         arm_names=[f"class {label}" for label in labels],
-        name=path.name.removesuffix(".tsv.gz").capitalize(),
+        name="MNIST" if name == "mnist" else name.capitalize(),
     )
