@@ -216,7 +216,7 @@ def test_rejected_decision_is_closed_and_excluded_from_warmup():
         == len(recorder.observations)
         == len(accepted) // 2
     )
-    assert len(agent.get_local_state()["pending_decisions"]["ids"]) == 0
+    assert len(agent._get_local_state()["pending_decisions"]["ids"]) == 0
 
 
 def test_replay_is_deterministic_and_does_not_modify_agent():

@@ -82,7 +82,7 @@ class CompiledAgent(StatefulAgent):
 
     @contextmanager
     def override_constants(self, **constants: Any) -> Iterator[None]:
-        """Run the kernels with other scalar fields of the state, and the same arrays."""
+        """Run the kernels with other scalar fields of the state, and the same arrays. @private"""
         kernels = self.runtime.kernels
         self.runtime.replace_kernels(BoundKernels(self.rules, self.state._replace(**constants)))
         try:
@@ -91,7 +91,10 @@ class CompiledAgent(StatefulAgent):
             self.runtime.replace_kernels(kernels)
 
     def share_model(self, shared_models: dict[Any, Any]) -> None:
-        """Use an equal model from `shared_models`, whose agents all receive the same feedback."""
+        """Use an equal model from `shared_models`, whose agents all receive the same feedback.
+
+        @private
+        """
 
     @cached_property
     def _inline_dtype(self) -> Any:

@@ -59,7 +59,7 @@ class Ensemble(CompiledAgent):
             raise ValueError(f"members must be a list of agents or names, not {self.members!r}")
         check_count("the number of members", len(self.members), 1, _MAX_MEMBERS)
         vars(self)["members"] = type(self.members)(map(make_agent, self.members))
-        member_ids = [id(member) for member in self.get_descendants()]
+        member_ids = [id(member) for member in self._get_descendants()]
         if len(set(member_ids)) < len(member_ids):
             raise ValueError("one agent object is a member twice; create a separate one for each")
 
@@ -85,9 +85,9 @@ class Ensemble(CompiledAgent):
             labels.append(label if counts[label] == 1 else f"{label} #{counts[label]}")
         return tuple(labels)
 
-    def get_descendants(self) -> list[Any]:
+    def _get_descendants(self) -> list[Any]:
         """Return the members, their members, and so on."""
-        nested = (m.get_descendants() for m in self.members if isinstance(m, Ensemble))
+        nested = (m._get_descendants() for m in self.members if isinstance(m, Ensemble))
         return [*self.members, *(member for members in nested for member in members)]
 
     def _reseed(self, seed: int | None) -> None:
@@ -117,7 +117,7 @@ class Ensemble(CompiledAgent):
 
     def _export_state(self, copy: bool) -> Parameters:
         self._require_capability("has_state", "get_state and set_state")
-        return self.get_local_state() | {"members": [m.get_state() for m in self.members]}
+        return self._get_local_state() | {"members": [m.get_state() for m in self.members]}
 
     def _import_state(self, state: Parameters, copy: bool) -> None:
         self._require_capability("has_state", "get_state and set_state")
@@ -127,12 +127,12 @@ class Ensemble(CompiledAgent):
             )
         release_agent(self)
         with self._modify_members(), ExitStack() as rollback:
-            for member in self.get_descendants():
+            for member in self._get_descendants():
                 if not isinstance(member, BaseAgent):  # `_modify_members` restores the others
                     rollback.callback(member.set_state, deepcopy(member.get_state()))
             for member, member_state in zip(self.members, member_states, strict=True):
                 member.set_state(member_state)
-            self.set_local_state(self.problem, state)
+            self._set_local_state(self.problem, state)
             rollback.pop_all()
 
     def _describe_origin(self, problem: Problem) -> dict[str, str]:
@@ -156,16 +156,17 @@ class Ensemble(CompiledAgent):
             pickled["attributes"]["members"] = deepcopy(self.members)
         return pickled
 
-    def make_alias(self) -> Self:
-        alias = super().make_alias()
+    def _make_alias(self) -> Self:
+        alias = super()._make_alias()
         for member in self.members:
             set_owner(member, alias)
         return alias
 
     def detach_member(self, member: Any) -> None:
+        """Replace `member` with a copy, before it is reset elsewhere. @private"""
         if any(member is other for other in self.members):
             with suppress(TypeError, CopyError):  # a member that holds a lock stays shared
-                clone = member.make_alias() if _is_compiled(member) else deepcopy(member)
+                clone = member._make_alias() if _is_compiled(member) else deepcopy(member)
                 vars(self)["members"] = tuple(clone if m is member else m for m in self.members)
                 set_owner(clone, self)
 
@@ -181,13 +182,13 @@ class Ensemble(CompiledAgent):
         return not all(map(_is_compiled, self.members))
 
     def _count_agents(self) -> int:
-        return 1 + len(self.get_descendants())
+        return 1 + len(self._get_descendants())
 
     def _pair_with_seeds(self, seed: int | None) -> Iterator[tuple[Any, int]]:
         return zip(self.members, spawn_seeds(seed, len(self.members)), strict=True)
 
     def _require_capability(self, capability: str, methods: str) -> None:
-        for member in self.get_descendants():
+        for member in self._get_descendants():
             if not getattr(get_capabilities(member), capability):
                 raise TypeError(f"the member {get_label(member)} does not support {methods}")
 
@@ -196,7 +197,7 @@ class Ensemble(CompiledAgent):
         """Let the members replace their states, and restore the built-in ones after an error."""
         for member in self.members:
             release_agent(member, requester=self)
-        built_in_members = [m for m in self.get_descendants() if isinstance(m, BaseAgent)]
+        built_in_members = [m for m in self._get_descendants() if isinstance(m, BaseAgent)]
         snapshots = [vars(member).copy() for member in built_in_members]
         try:
             yield
@@ -213,16 +214,16 @@ class Ensemble(CompiledAgent):
             for member, member_seed in self._pair_with_seeds(seed):
                 reset_agent(member, problem, member_seed)
 
-    def extend_arms(self, new_arms: Problem, capacity: int) -> None:
+    def _extend_arms(self, new_arms: Problem, capacity: int) -> None:
         self._require_capability("can_add_arms", "add_arms")
         with self._modify_members():
             # Compiled members go first, because only their changes can be reverted.
             for member in sorted(self.members, key=_is_compiled, reverse=True):
                 if _is_compiled(member):
-                    member.extend_arms(new_arms, capacity)
+                    member._extend_arms(new_arms, capacity)
                 else:
                     _add_member_arms(member, new_arms)
-            super().extend_arms(new_arms, capacity)
+            super()._extend_arms(new_arms, capacity)
 
     def _deactivate_arms(self, arms: Ints) -> None:
         # A member without `retire_arms` receives masks that exclude the arms.

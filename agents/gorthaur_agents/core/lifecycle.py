@@ -98,13 +98,13 @@ class StatefulAgent(Configured, BaseAgent):
         return [leaf for leaf in iterate_leaves(tuple(states)) if isinstance(leaf, Generator)]
 
     def _export_state(self, copy: bool) -> Parameters:
-        return self.get_local_state()
+        return self._get_local_state()
 
     def _import_state(self, state: Parameters, copy: bool) -> None:
         release_agent(self)
-        self.set_local_state(self.problem, state)
+        self._set_local_state(self.problem, state)
 
-    def get_local_state(self) -> Parameters:
+    def _get_local_state(self) -> Parameters:
         """Return `get_state` without the states of any members."""
         runtime = self.runtime
         state = {
@@ -118,8 +118,8 @@ class StatefulAgent(Configured, BaseAgent):
         return {"shape": [runtime.n_features, runtime.n_arms], **export_parameters(state)}
 
     @synchronized
-    def set_local_state(self, problem: Problem, stored: Parameters, capacity: int = 0) -> None:
-        """Restore a `get_local_state` result for `problem`. Any members must be restored first.
+    def _set_local_state(self, problem: Problem, stored: Parameters, capacity: int = 0) -> None:
+        """Restore a `_get_local_state` result for `problem`. Any members must be restored first.
 
         The state is allocated for `capacity` arms, by default as many as the stored one.
         """
@@ -145,9 +145,9 @@ class StatefulAgent(Configured, BaseAgent):
                 grow_capacity(capacity, arm_count) if self._allows_spare_arms() else arm_count
             )
         self._unshare_state()
-        self.extend_arms(new_arms, capacity)
+        self._extend_arms(new_arms, capacity)
 
-    def extend_arms(self, new_arms: Problem, capacity: int) -> None:
+    def _extend_arms(self, new_arms: Problem, capacity: int) -> None:
         """Append the arms of `new_arms`, in a state with room for `capacity` arms."""
         first_index = self.problem.n_arms
         if capacity == self.runtime.capacity:
@@ -155,7 +155,7 @@ class StatefulAgent(Configured, BaseAgent):
             self.runtime.set_arms(self.problem.n_arms)
         else:
             problem = append_arms(self.problem, new_arms, pad_arms(self.problem, capacity))
-            self.set_local_state(problem, self.get_local_state(), capacity)
+            self._set_local_state(problem, self._get_local_state(), capacity)
         self.update_arms(np.arange(first_index, self.problem.n_arms), np.zeros(0, np.int64))
 
     def _deactivate_arms(self, arms: Ints) -> None:
@@ -173,7 +173,7 @@ class StatefulAgent(Configured, BaseAgent):
             retired_arms: The indices of the arms that were just retired.
         """
 
-    def make_alias(self) -> Self:
+    def _make_alias(self) -> Self:
         """Return an agent that shares this one's runtime until either replaces it."""
         alias = object.__new__(type(self))
         vars(alias).update(vars(self))
@@ -194,7 +194,7 @@ class StatefulAgent(Configured, BaseAgent):
             for name, value in vars(self).items()
             if not isinstance(getattr(type(self), name, None), cached_property)
         }
-        state = self.problem and self.get_local_state()
+        state = self.problem and self._get_local_state()
         return {"version": FORMAT_VERSION, "attributes": attributes, "state": state}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
@@ -202,7 +202,7 @@ class StatefulAgent(Configured, BaseAgent):
             settings_migrations.apply(type(self), pickled["attributes"])
         vars(self).update(pickled["attributes"])
         if pickled["state"] is not None:
-            self.set_local_state(self.problem, pickled["state"])
+            self._set_local_state(self.problem, pickled["state"])
 
     def _install_state(
         self, problem: Problem, padded_problem: Problem, state: Any, stored: Any = None
@@ -211,7 +211,9 @@ class StatefulAgent(Configured, BaseAgent):
         if stored is not None:
             runtime.restore_arms_and_tickets(problem.n_arms, stored)
             runtime.buffers.pending.set_parameters(stored["pending_decisions"])
-        vars(self).update({name: _freeze(value) for name, value in self.get_field_values().items()})
+        vars(self).update(
+            {name: _freeze(value) for name, value in self._get_field_values().items()}
+        )
         self.runtime, self.problem, self._padded_problem = runtime, problem, padded_problem
 
     def _unshare_state(self) -> None:
@@ -239,7 +241,7 @@ class StatefulAgent(Configured, BaseAgent):
         return self.supports_spare_arms
 
     def _rebuild_state(self) -> None:
-        self.set_local_state(self.problem, self.get_local_state())
+        self._set_local_state(self.problem, self._get_local_state())
 
     def _count_agents(self) -> int:
         return 1

@@ -24,9 +24,9 @@ class Configured:
     @property
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, including those with default values."""
-        return self.get_field_values()
+        return self._get_field_values()
 
-    def get_field_values(self) -> dict[str, Any]:
+    def _get_field_values(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property

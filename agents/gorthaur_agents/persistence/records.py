@@ -52,12 +52,12 @@ class RecordWriter:
         record = {
             "class": agent_class.__name__,
             "name": vars(agent).get("_name"),
-            "settings": self._encode_items(agent.get_field_values()),
+            "settings": self._encode_items(agent._get_field_values()),
             **self._encode_items({name: getattr(agent, name) for name in agent.saved_attributes}),
         }
         if agent.problem is not None:
             record["problem"] = self._encode_items(vars(agent.problem))
-            state = agent.get_local_state() | {"origin": agent._describe_origin(agent.problem)}
+            state = agent._get_local_state() | {"origin": agent._describe_origin(agent.problem)}
             record["state"] = self._encode_items(state)
         return record
 
@@ -105,7 +105,7 @@ class RecordReader:
     def restore_state(self, agent: Any, problem: Problem, stored: Record) -> None:
         state = self.decode_items(stored)
         agent._check_state_origin(state, problem)
-        agent.set_local_state(problem, state)
+        agent._set_local_state(problem, state)
 
     def _decode_agent(self, record: Record) -> Any:
         agent_class = _find_agent_class(record["class"])

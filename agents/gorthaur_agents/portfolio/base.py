@@ -59,6 +59,7 @@ class Portfolio(Ensemble):
     try_each_arm: Flag = False
 
     def create_selector(self, rng: Generator) -> Selector:
+        """Return the field `selector` of a subclass's state. @private"""
         member_count = len(self.members)
         learns_from_others = [get_capabilities(m).learns_from_others for m in self.members]
         return Selector(

@@ -76,16 +76,15 @@ def test_set_state_rejects_mismatch_without_changes(source, shape, message):
     np.testing.assert_equal(agent.get_state(), expected_state)
 
 
-def test_add_arms_keeps_most_recent_histories_when_capacity_shrinks():
+def test_add_arms_keeps_all_histories():
     agent = Personal(trust=0.9, neighbours=False)
     agent.reset(gg.Problem(12, 2), seed=0)
     contexts = np.arange(4096)[:, None] >> np.arange(12) & 1
     agent.fit(contexts, np.zeros(4096, int), np.ones(4096))
-    agent.add_arms(8190)  # leaves room for 1,024 histories
+    agent.add_arms(8190)
     users = agent.get_state()["parameters"]["histories"]["users"]
-    assert len(users["keys"]) == 1024
-    assert users["access_times"][-1] == 4096
-    assert np.median(users["access_times"]) > 3400
+    assert len(users["keys"]) == 4096
+    assert sorted(users["access_times"]) == list(range(1, 4097))
 
 
 @pytest.mark.parametrize(
@@ -147,7 +146,7 @@ def test_replay_counts_only_accepted_decisions(members):
     agent = GorthaurTarget(0.8, members)
     agent.reset(log.build_problem(500), seed=0)
     _, accepted = run_rejection_sampling(agent, log, rng)
-    parameters = agent.get_local_state()["parameters"]
+    parameters = agent._get_local_state()["parameters"]
     assert 400 < len(accepted) < 600
     assert parameters["controller"]["pull_counts"].tolist() == np.bincount(accepted).tolist()
     assert parameters["selector"]["round_count"] == len(accepted)

@@ -33,4 +33,4 @@ def test_format1_pickle_keeps_subclass_attributes_and_encoder():
     agent = load(FIXTURES / "pickled-nested.agent", allow_pickle=True)
     assert agent.members[-1].observe_count == TRAINING_ROUND_COUNT
     assert agent.problem.encoder.apply({"age": 40, "city": "z"}).tolist() == [0, 1, 0, 0, 0, 0, 1]
-    assert len(agent.get_local_state()["pending_decisions"]["ids"]) == PENDING_DECISION_COUNT
+    assert len(agent._get_local_state()["pending_decisions"]["ids"]) == PENDING_DECISION_COUNT

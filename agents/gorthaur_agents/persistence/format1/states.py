@@ -23,7 +23,7 @@ def restore_format1_state(agent: Any, problem: Problem, state: Any, ledger: Any)
     pending = PendingDecisions.create()._replace(last_id=ledger.issued, hashes=ledger.marks)
     parameters = convert(state, agent) if convert else state
     stored = export_parameters({"parameters": parameters, "pending_decisions": pending})
-    agent.set_local_state(problem, stored | {"shape": [problem.n_features, problem.n_arms]})
+    agent._set_local_state(problem, stored | {"shape": [problem.n_features, problem.n_arms]})
 
 
 def _convert_table(index: Any, **columns: Any) -> Parameters:

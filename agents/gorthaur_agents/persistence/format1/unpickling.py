@@ -69,7 +69,7 @@ def _restore_program(agent: Any, problem: Any, program: Any, ledger: Any) -> Non
         if member_program and member_program.agent is None:
             # The member object was reset elsewhere, and the portfolio plays with this state.
             members = list(agent.members)
-            members[index] = members[index].make_alias()
+            members[index] = members[index]._make_alias()
             _restore_program(members[index], problem, member_program, ledger)
             vars(agent)["members"] = members
     restore_format1_state(agent, problem, program.state, ledger)
