@@ -2,12 +2,14 @@
 
 import pickle
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import gorthaur_gym as gg
+from gorthaur_agents import Pretrained
 from gorthaur_gym.envs.table import TableEnv
 from gorthaur_gym.harness import statistics
 from gorthaur_gym.harness.benchmark import run_grid
@@ -146,7 +148,16 @@ def test_unavailable_arms_count_in_no_metric():
     result = gg.run(env, agent)
     assert (result.diversity, result.summary()["coverage"], result.target_status) == (1, 1, "met")
     assert result.phases["diversity"].tolist() == [1]
+    portfolio_result = replace(result, member_names=("only",), member_by_round=np.zeros(200, int))
+    assert portfolio_result.members["diversity"].tolist() == [1]
     assert set(make_result_row(result)["curve_window_diversity"]) == {1}
     assert gg.run(env, CyclingAgent(2, diversity_target=0.9)).target_status == "missed"
     (line,) = plot_exposure(run_grid([env], [agent], seeds=1, jobs=1)).axes[0].lines
     assert line.get_ydata().tolist() == [100, 100]
+
+
+def test_retired_arms_count_in_no_metric():
+    gg.run(ENVS["plain"], agent := gg.make_agent("random"))
+    agent.retire_arms([0, 1])
+    summary = gg.run(ENVS["plain"], Pretrained(agent), horizon=4000).summary()
+    assert (summary["coverage"], summary["diversity"]) == pytest.approx((1, 1), abs=0.05)

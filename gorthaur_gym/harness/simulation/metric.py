@@ -87,7 +87,7 @@ def select_metric[M: Metric](metric: str | Metric, metrics: Mapping[str, M]) -> 
     """
     direction: Any = None
     if isinstance(metric, Metric):
-        metric, direction = metric.name, metric.direction
+        direction, metric = metric.direction, metric.name
     elif metric not in metrics and str(metric).endswith(tuple(f":{d}" for d in DIRECTIONS)):
         metric, _, direction = metric.rpartition(":")
     check_choice("metric", metric, metrics)

@@ -35,18 +35,22 @@ REFERENCE_LINES = ("uniform", "best_arm", "ceiling")
 
 def _define_metric(name: str, heading: str, direction: Any = "maximize", **fields: Any) -> Any:
     """Return a row. By default, its value and its totals are those that the evaluator computed."""
-    defaults = {"function": attrgetter(name), "user_totals": lambda r: r.user_totals.get(name)}
+    defaults: dict[str, Any] = {
+        "function": attrgetter(name),
+        "user_totals": lambda r: r.user_totals.get(name),
+    }
     return MetricSpec(name, heading=heading, direction=direction, **defaults | fields)
 
 
 def _define_record_metric(name: str, *arguments: Any, **fields: Any) -> Any:
     """Return the row of a metric in `RunRecord.user_totals`."""
+    fields = {"requires": ("record",), "section": EXPOSURE} | fields
     return _define_metric(
         name,
         *arguments,
         function=lambda result: result.record.metrics.get(name),
         user_totals=lambda result: result.record.user_totals[name],
-        **{"requires": ("record",), "section": EXPOSURE} | fields,
+        **fields,
     )
 
 

@@ -70,7 +70,7 @@ def get_metrics(runs: pd.DataFrame) -> dict[str, MetricSpec]:
         for name, fields in json.loads(text).items():
             definitions.setdefault(name, []).append(fields)
     for name in (name for name in columns if name in definitions or name not in metrics):
-        fields = {"heading": name, "in_terminal": True} | definitions.get(name, [{}])[-1]
+        fields = {"heading": name, "in_terminal": True, **definitions.get(name, [{}])[-1]}
         directions = {other["direction"] for other in definitions.get(name, ())} - {None}
         fields["direction"] = directions.pop() if len(directions) == 1 else None
         metric = MetricSpec(name, **fields, section=CUSTOM, short_heading=fields["heading"])
