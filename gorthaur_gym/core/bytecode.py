@@ -1,5 +1,6 @@
 """What a function's behaviour depends on, for the compilation cache and for stored runs."""
 
+import builtins
 import dis
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -32,7 +33,7 @@ def iterate_references(
         if opname in _CLOSURE_LOADS:
             values = [closure.get(name)]
         else:
-            values = [namespace.get(name, function.__builtins__.get(name))]
+            values = [namespace.get(name, vars(builtins).get(name))]
         for attribute in attributes:
             if not isinstance(values[-1], ModuleType) or is_library(values[-1].__name__):
                 break

@@ -150,8 +150,8 @@ class Study:
         expected_seconds = fmean(trial.seconds for trial in self.trials)
         yield [(expected_seconds, task) for task in tasks.values()]
         for (trial, key), seed in product(zip(trials, keys, strict=True), seeds):
-            if not trial.error and (error := records[key, seed].get("error")):
-                trial.error, trial.traceback = error, records[key, seed]["traceback"]
+            if not trial.error and (message := records[key, seed].get("error")):
+                trial.error, trial.traceback = message, records[key, seed]["traceback"]
         return [[records[key, seed] for seed in seeds] for key in keys]
 
     def record_run(self, task: Task, row: RunRow) -> None:
