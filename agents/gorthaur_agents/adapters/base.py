@@ -162,6 +162,7 @@ class Adapter(BaseAgent):
         )
 
     def _reset(self, problem: Problem, seed: int | None) -> None:
+        self._check_problem_size(problem.n_features, problem.n_arms)
         problem = replace(problem, warm_start_data=None)
         learner = self._create_learner(problem, np.random.default_rng(seed))
         # A user's model expects the unscaled contexts that it was trained on.

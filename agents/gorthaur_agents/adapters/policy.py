@@ -77,7 +77,8 @@ class AgentPolicy:
         starts = np.broadcast_to(np.asarray(episode_start, bool), len(batch))
         user_ids, actions = self._get_user_ids() or [None] * len(batch), []
         for index, row in enumerate(zip(batch, masks, user_ids, strict=True)):
-            player = self._get_player(index)
+            # An environment without masks also accepts a batch of any size.
+            player = self._players[index % len(self._players)]
             if starts[index]:
                 player.start_episode()
             player.round_count += 1
@@ -98,10 +99,6 @@ class AgentPolicy:
             protocol = self._scenarios[index].protocol if self._scenarios else None
             players.append(_EpisodePlayer(agent, protocol and protocol.episode_length))
         return players
-
-    def _get_player(self, index: int) -> _EpisodePlayer:
-        """An environment without masks also accepts a batch of any size."""
-        return self._players[index % len(self._players)]
 
     def _get_user_ids(self) -> list[UserId | None]:
         """Return each environment's current user id, since `predict` does not receive `info`."""

@@ -59,7 +59,6 @@ class BaseAgent(Backend):
         Raises:
             ValueError: If the agent does not support the problem, or needs too much memory for it.
         """
-        self._check_problem_size(problem.n_features, problem.n_arms)
         self._reset(problem, seed)
         vars(self).pop(LOADED_FLAG, None)
         if problem.warm_start_data is not None:

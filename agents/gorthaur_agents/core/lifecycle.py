@@ -75,6 +75,7 @@ class StatefulAgent(Configured, BaseAgent):
     def _reset(self, problem: Problem, seed: int | None) -> None:
         if self.problem is None:
             self.__post_init__()  # a setting may have been assigned since construction
+        self._check_problem_size(problem.n_features, problem.n_arms)
         state = self._allocate_state(problem, seed)
         release_agent(self)
         self._reset_members(problem, seed)
