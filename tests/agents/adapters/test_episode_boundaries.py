@@ -7,7 +7,6 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_maskable_policy
-from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
@@ -134,14 +133,6 @@ def test_dqn_follows_unit_of_train_freq(settings, expected_update_count):
     play_episodes(agent, 3)
     play_episodes(agent := copy.deepcopy(agent), 27)
     assert agent.model._n_updates == expected_update_count
-
-
-def test_dqn_of_several_environments_keeps_its_rounds_per_update():
-    env = make_vec_env(make_episodic_env, 3)
-    agent = SB3Agent(DQN("MlpPolicy", env, train_freq=5, buffer_size=99, learning_starts=0))
-    agent.reset(gg.Problem(1, 8), seed=0)
-    play_episodes(agent, 3)
-    assert agent.model._n_updates == 2
 
 
 def test_frozen_member_does_not_train_at_episode_end():

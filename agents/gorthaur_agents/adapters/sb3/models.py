@@ -115,8 +115,6 @@ def _get_online_settings(model: Any) -> dict[str, Any]:
     if find_base_algorithm(type(model)) == "ARS":  # its episodes become single rounds
         return settings | {"n_eval_episodes": BANDIT_SETTINGS["ARS"]["n_eval_episodes"]}
     settings["buffer_size"] = min(model.buffer_size, BANDIT_SETTINGS["DQN"]["buffer_size"])
-    if model.n_envs > 1:  # the library counts a step of all environments as one
-        settings["train_freq"] = model.train_freq.frequency * model.n_envs
     if model.num_timesteps:
         settings["exploration_initial_eps"] = model.exploration_rate
     return settings
