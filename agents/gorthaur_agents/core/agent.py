@@ -90,11 +90,8 @@ class CompiledAgent(StatefulAgent):
         finally:
             self.runtime.replace_kernels(kernels)
 
-    def share_model(self, shared_models: dict[Any, Any]) -> None:
-        """Use an equal model from `shared_models`, whose agents all receive the same feedback.
-
-        @private
-        """
+    def _share_model(self, shared_models: dict[Any, Any]) -> None:
+        """Use an equal model from `shared_models`, whose agents all receive the same feedback."""
 
     @cached_property
     def _inline_dtype(self) -> Any:

@@ -256,7 +256,7 @@ class Ensemble(CompiledAgent):
             set_owner(member, self)
             if index not in self._python_member_indices:
                 if self._receives_all_feedback(state, index):
-                    member.share_model(shared_models)
+                    member._share_model(shared_models)
                 member_kernels.append(member.runtime.kernels)
                 handles[index] = member.runtime.kernels.handle
         return BoundKernels(self.rules, state, member_kernels)

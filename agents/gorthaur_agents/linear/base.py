@@ -155,7 +155,7 @@ class LinearAgent(CompiledAgent):
         with self.state.linear.replace_model() as model:
             fit_ridge(model, self.state.linear.exploration, data, self.ridge)
 
-    def share_model(self, shared_models: dict[Any, Any]) -> None:
+    def _share_model(self, shared_models: dict[Any, Any]) -> None:
         linear = self.state.linear
         shared = shared_models.setdefault((Ridge, self.ridge, self.intercept), linear)
         if (

@@ -77,7 +77,7 @@ class ForgettingLinUCB(linucb.LinUCB):
         linear = self._create_scorer(problem, rng)
         return ForgettingLinUCBState(linear, 1 / self.ridge, float(self.fading))
 
-    def share_model(self, shared_models: dict[Any, Any]) -> None:
+    def _share_model(self, shared_models: dict[Any, Any]) -> None:
         pass  # forgetting would affect the other agents
 
     def _learn_warm_start(self, data: WarmStartData) -> None:
