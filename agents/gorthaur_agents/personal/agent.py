@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -23,7 +23,8 @@ from gorthaur_agents.personal.histories import (
     Histories,
     compute_concentration,
     get_counts,
-    get_entry_counts,
+    get_max_count,
+    limit_counts,
     prepare_history,
     record_arrival,
     record_reward,
@@ -131,17 +132,33 @@ def _find_slots(histories: Histories, round_input: Round) -> tuple[int, int]:
     return find_slot(users, round_input.user_key), context_slot
 
 
-@kernel
+@vector_kernel
 def _apply_history(state: PersonalState, slot: int, kappa: float, means: Floats) -> None:
     """Replace the prior means and variances of the history's arms with their posteriors."""
-    histories = state.histories
-    for index in range(*get_row(histories.rows, slot)):
-        arm = histories.rows.entries[index].arm
-        pull_count, reward_sum = get_entry_counts(histories, slot, index, kappa)
-        inverse_count = 1 / (kappa + pull_count)
-        means[arm] = (kappa * means[arm] + reward_sum) * inverse_count
-        state.population_variances[arm] *= (kappa * inverse_count) ** 2
-        state.user_variances[arm] = 1 / (kappa + pull_count + 1)
+    start, stop = get_row(state.histories.rows, slot)
+    entries, max_count = (
+        state.histories.rows.entries[start:stop],
+        get_max_count(state.histories, slot, kappa),
+    )
+    if len(entries) == len(means):  # with consecutive arms, the loop is vectorized
+        for arm in range(len(means)):
+            _apply_counts(state, arm, limit_counts(entries[arm], max_count), kappa, means)
+    else:
+        for index in range(len(entries)):
+            counts = limit_counts(entries[index], max_count)
+            _apply_counts(state, np.uint32(entries[index].arm), counts, kappa, means)
+
+
+@vector_kernel
+def _apply_counts(
+    state: PersonalState, arm: Any, counts: tuple[float, float], kappa: float, means: Floats
+) -> None:
+    total = kappa + counts[0]
+    inverse_product = 1 / (total * (total + 1))  # one division serves both reciprocals
+    inverse_total = inverse_product * (total + 1)
+    means[arm] = (kappa * means[arm] + counts[1]) * inverse_total
+    state.population_variances[arm] *= (kappa * inverse_total) ** 2
+    state.user_variances[arm] = inverse_product * total
 
 
 @vector_kernel

@@ -100,14 +100,17 @@ def compute_concentration(histories: Histories, slot: int) -> float:
 
 
 @kernel
-def get_entry_counts(
-    histories: Histories, slot: int, index: int, concentration: float
-) -> tuple[float, float]:
-    """Return the pull count and reward sum, scaled down to the prior's after a change point."""
-    entry = histories.rows.entries[index]
+def get_max_count(histories: Histories, slot: int, concentration: float) -> float:
+    """Return the limit on a user's pull counts, which is the prior's count after a change point."""
+    return concentration if histories.regimes[slot] < histories.regime[0] else _MAX_PULL_COUNT
+
+
+@kernel
+def limit_counts(entry: Any, max_count: float) -> tuple[float, float]:
+    """Return an entry's pull count and reward sum, scaled down to at most `max_count` pulls."""
     pull_count, reward_sum = np.float64(entry.pull_count), np.float64(entry.reward_sum)
-    if histories.regimes[slot] < histories.regime[0] and pull_count > concentration:
-        return concentration, reward_sum * concentration / pull_count
+    if pull_count > max_count:
+        return max_count, reward_sum * max_count / pull_count
     return pull_count, reward_sum
 
 
@@ -115,9 +118,10 @@ def get_entry_counts(
 def get_counts(
     histories: Histories, slot: int, arm: int, concentration: float
 ) -> tuple[float, float]:
-    """Like `get_entry_counts`, for any arm."""
+    """Return a user's pull count and reward sum for `arm`."""
     index, is_found = search_arm(histories.rows, slot, arm)
-    return get_entry_counts(histories, slot, index, concentration) if is_found else (0.0, 0.0)
+    max_count = get_max_count(histories, slot, concentration)
+    return limit_counts(histories.rows.entries[index], max_count) if is_found else (0.0, 0.0)
 
 
 @kernel
@@ -132,9 +136,7 @@ def prepare_history(histories: Histories, key: Any) -> tuple[int, bool]:
         concentration = compute_concentration(histories, slot)
         for index in range(*get_row(histories.rows, slot)):
             entry = histories.rows.entries[index]
-            entry.pull_count, entry.reward_sum = get_entry_counts(
-                histories, slot, index, concentration
-            )
+            entry.pull_count, entry.reward_sum = limit_counts(entry, concentration)
     histories.regimes[slot] = histories.regime[0]
     return slot, is_new
 
