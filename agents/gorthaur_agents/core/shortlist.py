@@ -89,6 +89,8 @@ def set_exact_score(shortlist: Shortlist, arm: int, score: float) -> None:
 def find_bounded_arm(shortlist: Shortlist) -> int:
     """Return an arm that ties for the maximum with an upper bound, or -1 if there is none."""
     threshold = _find_max(shortlist.block_maxima, 0, len(shortlist.block_maxima)) - TIE_TOLERANCE
+    if threshold == -np.inf:  # the scores are NaN, so the padding would tie
+        return -1
     for start in range(0, len(shortlist.block_maxima), BLOCK_SIZE):
         top_blocks = _compare_block(shortlist.block_maxima, start, threshold)
         while top_blocks:
@@ -115,6 +117,8 @@ def pick_from_shortlist(picker: Picker, shortlist: Shortlist, round_input: Round
     """Return the arm with the highest score, or -1 if none has one. Record its probability."""
     maxima, tie_count, block = shortlist.block_maxima, 0, 0
     threshold = _find_max(maxima, 0, len(maxima)) - TIE_TOLERANCE
+    if threshold == -np.inf:  # the scores are NaN, so the padding would tie
+        return -1
     for start in range(0, len(maxima), BLOCK_SIZE):
         top_blocks = _compare_block(maxima, start, threshold)
         while top_blocks:
@@ -122,7 +126,7 @@ def pick_from_shortlist(picker: Picker, shortlist: Shortlist, round_input: Round
             block = block if tie_count else top_block
             tie_count += simd.count_bits(_get_tie_bits(shortlist, top_block))
             top_blocks &= top_blocks - np.uint64(1)
-    if tie_count == 0 or threshold == -np.inf:  # every available arm's score is NaN or −∞
+    if tie_count == 0:
         return -1
     n = draw_tie_index(picker, round_input, tie_count)
     while n >= simd.count_bits(shortlist.tie_bits[block]) * (maxima[block] >= threshold):
