@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 _TAIL_FRACTION = 0.01  # of the values at each end, which do not count towards the central range
 _MIN_COUNT_WITH_TAILS = 20
+_OUTLIER_DISTANCE = 20  # from the median, in multiples of the upper quartile of such distances
 _MARGIN = 3  # between the central range and the clipping bounds, in multiples of its width
 
 
@@ -30,9 +31,10 @@ class Standardization:
         """Return the transform that gives `values` mean 0 and variance 1, or 0 if constant."""
         values = np.sort(values)
         tail_count = max(int(_TAIL_FRACTION * len(values)), len(values) >= _MIN_COUNT_WITH_TAILS)
-        low, high = values[[tail_count, -1 - tail_count]].tolist()
+        inlier_range = _find_inlier_range(values)
+        low, high = values[[tail_count, -1 - tail_count]].clip(*inlier_range).tolist()
         if low == high:  # the tails contain all of the variance
-            low, high = values[[0, -1]].tolist()
+            low, high = inlier_range
         if low == high:
             return cls(low, high, low, 1.0)
         minimum, maximum = low - _MARGIN * (high - low), high + _MARGIN * (high - low)
@@ -46,3 +48,11 @@ class Standardization:
         """Return the standard scores of `values`, with 0 for NaN."""
         scores = (values.clip(self.minimum, self.maximum) - self.mean) / self.standard_deviation
         return np.where(np.isnan(scores), 0, scores)
+
+
+def _find_inlier_range(values: NDArray[np.float64]) -> list[float]:
+    """Return the extremes without outliers. A sentinel counts once, however frequent it is."""
+    distinct = np.unique(values)
+    distances = abs(distinct / 2 - np.median(distinct / 2))  # halved against overflow
+    limit = np.quantile(distances, 0.75, method="lower")
+    return distinct[distances / _OUTLIER_DISTANCE <= limit][[0, -1]].tolist()

@@ -6,6 +6,7 @@ import pytest
 from scipy.stats import zscore
 
 from gorthaur_gym import Encoder
+from gorthaur_gym.encoding.standardization import Standardization
 
 
 def fit_encoder(table):
@@ -63,3 +64,14 @@ def test_load_restores_standardization(tmp_path):
 def test_fit_rejects_unknown_numeric_encoding():
     with pytest.raises(ValueError, match="did you mean standardize"):
         Encoder.fit(pd.DataFrame({"x": [1]}), numeric_encoding="standardise")
+
+
+@pytest.mark.parametrize(
+    ("ordinary_values", "outlier_count"),
+    [(np.arange(10.0), 1), (np.linspace(-1, 1, 500), 25), (np.arange(500) < 3, 1)],
+    ids=["short", "frequent", "sparse"],
+)
+def test_sentinel_does_not_compress_other_values(ordinary_values, outlier_count):
+    values = np.r_[ordinary_values, np.full(outlier_count, 99999.0)]
+    scores = Standardization.fit(values).apply(values)
+    assert np.ptp(scores[:-outlier_count]) > 0.9
