@@ -18,6 +18,7 @@ from gorthaur_agents.bandits.ucb1 import UCB1
 from gorthaur_agents.collaborative.interactive_cf import InteractiveCF
 from gorthaur_agents.collaborative.most_popular import MostPopular
 from gorthaur_agents.core.ensemble import MemberError
+from gorthaur_agents.history.trending import Trending
 from gorthaur_agents.kernel.agent import KernelUCB
 from gorthaur_agents.linear.forgetting_linucb import ForgettingLinUCB
 from gorthaur_agents.linear.hybrid_linucb import HybridLinUCB
@@ -72,6 +73,7 @@ __all__ = [
     "SWLinUCB",
     "SquareCB",
     "ThompsonSampling",
+    "Trending",
     "VowpalWabbitAgent",
     "as_policy",
     "load",
