@@ -126,6 +126,9 @@ def linearize_quantile(result: Any, level: float) -> UserTotals:
         -((np.arange(len(values)) + 0.5 - level * len(values)) ** 2) / (2 * rank_variance)
     )
     variance = np.cov(values, aweights=weights, ddof=0)
+    # With few rounds per user, accuracies lie on a coarse grid, whose step adds a rounding error.
+    levels = np.unique(values)
+    variance += (np.ptp(levels) / max(len(levels) - 1, 1)) ** 2 / 12
     # Many users can tie at the quantile; they count on the side that gives the more even split.
     quantile = np.quantile(values, level)
     splits = (has_arrived & (accuracies > quantile), has_arrived & (accuracies >= quantile))
