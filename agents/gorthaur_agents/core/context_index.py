@@ -95,7 +95,7 @@ class ContextTable(NamedTuple):
         for name, column in self._get_columns().items():
             import_parameters(column, stored[name][is_kept])
         import_parameters(index.access_count, stored["access_count"])
-        index.rebuild_links(np.count_nonzero(is_kept))
+        index.rebuild_links(int(is_kept.sum()))
 
     def _get_columns(self) -> Parameters:
         index = self.context_index

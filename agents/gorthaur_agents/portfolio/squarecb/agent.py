@@ -82,7 +82,7 @@ class SquareCB(Ensemble):
             float(self.gamma),
             float(self.floor),
             reward_count=np.zeros(1, np.int64),
-            counts_decisions=not is_built_in or self.agent.rules.cancel is not do_nothing,
+            counts_decisions=not is_built_in or self.members[0].rules.cancel is not do_nothing,
             reuses_scores=not has_targets,
             slate_id=np.zeros(1, np.int64),
             slate_scores=np.zeros(problem.n_arms),
@@ -156,7 +156,7 @@ class SquareCB(Ensemble):
         return runtime if isinstance(runtime, AgentRuntime) else None
 
     def _compute_scores(self, context: Context, keywords: dict[str, Any]) -> Floats:
-        scores = np.asarray(self.agent.scores(context.copy(), **keywords), dtype=float)
+        scores = np.asarray(self.members[0].scores(context.copy(), **keywords), dtype=float)
         if scores.shape != (self.runtime.n_arms,) or not np.isfinite(scores).all():
             raise ValueError(f"scores must be {self.runtime.n_arms} finite numbers, not {scores}")
         return scores
@@ -167,13 +167,13 @@ class SquareCB(Ensemble):
         """Make the wrapped agent count a decision for `action`."""
         # A built-in agent derives the arms' availability from the real mask, which `scores` lacks.
         if self._get_agent_runtime() is not None:
-            if self.agent.act(context.copy(), mask, **keywords) == action:
+            if self.members[0].act(context.copy(), mask, **keywords) == action:
                 return
             self._withdraw_agent_decision()
         single_arm_mask = np.eye(1, len(mask), action, np.int8)[0]
-        if self.agent.act(context.copy(), single_arm_mask, **keywords) != action:
+        if self.members[0].act(context.copy(), single_arm_mask, **keywords) != action:
             raise ValueError(f"act ignored a mask that offers only arm {action}")
 
     def _withdraw_agent_decision(self) -> None:
         if self._member_capabilities[0].can_withdraw:
-            self.agent.withdraw()
+            self.members[0].withdraw()
