@@ -36,6 +36,18 @@ _JESTER_URLS = (
     "https://raw.githubusercontent.com/BerkeleyAutomation/Jester-Frontend/"
     "4449c6e7f4a8d3644308f5c5edc7e11404ea808b/dataset/jester_dataset_1_1.zip",
 )
+_MOVIETWEETINGS_URL = (
+    "https://raw.githubusercontent.com/sidooms/MovieTweetings/"
+    "44c525d0c766944910686c60697203cda39305d6/snapshots/100K/"
+)
+_MOVIETWEETINGS_CHECKSUMS = {
+    "ratings.dat": "c0dd868c2632d10002ebc928ddc5345f33adeaa59eca52c2941c26a2c5e36fd6",
+    "movies.dat": "e63fb84bc734e3c574f135634a40d3cbafab22b8f94f5fc0b80f80d1d2076efc",
+}
+_ONLINE_RETAIL_URL = (
+    "https://raw.githubusercontent.com/databricks/Spark-The-Definitive-Guide/"
+    "4ba5601eb9b9aed1d01ab79775e3af228216ff6f/data/retail-data/all/online-retail-dataset.csv"
+)
 _UCI_URL = "https://archive.ics.uci.edu/ml/machine-learning-databases/"
 _UCI_CREDIT = "UCI Machine Learning Repository"
 _UCI_TERMS = "See the dataset's page at archive.ics.uci.edu, and cite it"
@@ -231,6 +243,27 @@ SOURCES = {
                 "depaulmovie/Movie_DePaulMovie.zip",
                 "6a7e7076b5de98fb7fd734fe817c97126262bf1a35267f5aca601b83a9abfbe3",
                 (_DEPAULMOVIE_URL,),
+            ),
+        ),
+    ),
+    "movietweetings": DatasetSource(
+        title="MovieTweetings 100K: tweeted ratings of 10,506 films",
+        credit="Dooms, De Pessemier and Martens (2013)",
+        terms="Published in an MIT-licensed repository; cite its paper",
+        files=tuple(
+            DataFile(f"movietweetings/{name}", sha256, (_MOVIETWEETINGS_URL + name,))
+            for name, sha256 in _MOVIETWEETINGS_CHECKSUMS.items()
+        ),
+    ),
+    "online-retail": DatasetSource(
+        title="Online Retail: a year of a shop's invoices",
+        credit=f"Chen, Sain and Guo (2012), from the {_UCI_CREDIT}",
+        terms=_UCI_TERMS,
+        files=(
+            DataFile(
+                "online-retail/online-retail-dataset.csv",
+                "a2f79bbdd4463df6db8a3f5a50b9c980ae8f645a370bf5e2c0d6097f9e817b05",
+                (_ONLINE_RETAIL_URL,),
             ),
         ),
     ),

@@ -145,6 +145,8 @@ def _align_arms(dataset: Dataset, problem: Problem) -> dict[str, Any]:
     if dataset.arm_timestamps is not None:
         changes["arm_timestamps"] = np.full(problem.n_arms, dataset.arm_timestamps.min())
         changes["arm_timestamps"][indices] = dataset.arm_timestamps
+    if (log := dataset.event_log) is not None:
+        changes["event_log"] = replace(log, arms=indices[log.arms])
     return changes
 
 

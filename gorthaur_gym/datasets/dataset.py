@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from gorthaur_gym.core.events import Events
 from gorthaur_gym.core.user_ids import UserId, hash_user_id
+from gorthaur_gym.datasets.event_log import EventLog
 from gorthaur_gym.datasets.matrices import (
     Array,
     Matrix,
@@ -60,6 +62,7 @@ class Dataset:
         arm_timestamps: The time from which each arm is available in that order.
         reward_timestamps: An n×k SciPy CSR array that stores, for each rated pair, the time of the
             last rating or event that its reward depends on. A stored 0 is a time.
+        event_log: The ratings or events that `rewards` summarizes, for `arrival_order="visits"`.
         encoder: The encoder that produced `contexts`, for encoding new rows.
         source_columns: The input of `encoder`, for a trained agent that has another encoder.
         name: The dataset's label in results.
@@ -89,6 +92,7 @@ class Dataset:
     arm_timestamps: Array = None
     reward_timestamps: Matrix | None = None
     tie_breakers: NDArray[Any] | None = None
+    event_log: EventLog | None = None
     ontology: "Ontology | None" = None
     segments: Mapping[str, Any] = field(default_factory=dict)
     encoder: "Encoder | None" = None
@@ -138,6 +142,8 @@ class Dataset:
         for name, count in counts.items():
             if (timestamps := getattr(self, name)) is not None:
                 validated[name] = as_timestamps(name, timestamps, count)
+        if self.event_log is not None:
+            self.event_log.check_shape("event_log", rewards.shape)
         if self.encoder is not None and len(self.encoder.feature_names) != contexts.shape[1]:
             raise ValueError(f"{self.encoder} does not produce the {contexts.shape[1]:,} features")
         if self.ontology is not None and len(self.feature_names):
@@ -288,8 +294,14 @@ class Dataset:
         return make_read_only(np.fromiter(map(hash_user_id, self.user_ids), np.int64))
 
     @cached_property
+    def events(self) -> Events | None:
+        """The ratings or events in time order, or None if they have no timestamps."""
+        log = self.event_log
+        return log and log.sort_by_time().build_events(self.user_ids, self.user_hashes)
+
+    @cached_property
     def checksum(self) -> str:
-        """The SHA-256 of all fields that can affect the metrics of a run."""
+        """The SHA-256 of the tables that can affect a run's metrics; `event_log` has its own."""
         digest = hashlib.sha256(
             repr((self.rewards.shape, [*self.segments], self.ontology)).encode()
         )

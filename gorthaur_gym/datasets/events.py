@@ -34,7 +34,7 @@ def import_events(
         check_number(f"the reward of the event type {event_type!r}", reward, 0, 1)
     interactions = Interactions(source, users, items, "event", event, options)
     rewards = _get_rewards(interactions.table, interactions.value_column, event_rewards or {})
-    fields = interactions.extract_fields()
+    fields = interactions.extract_fields() | {"event_log": interactions.build_event_log(rewards)}
     order, starts = interactions.group_pairs()
     rewards = np.maximum.reduceat(rewards[order], starts)
     return fields | interactions.build_matrices(order, starts, rewards=rewards)

@@ -9,11 +9,12 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gorthaur_gym.datasets.event_log import EventLog
 from gorthaur_gym.datasets.features import FeatureEncoding
 from gorthaur_gym.datasets.joins import IdColumn, join_rows, read_side_table
 from gorthaur_gym.datasets.matrices import build_matrix
 from gorthaur_gym.datasets.options import InteractionOptions
-from gorthaur_gym.datasets.times import find_first_times, read_timestamps
+from gorthaur_gym.datasets.times import find_first_times, is_date, read_timestamps
 from gorthaur_gym.tabular.categories import infer_missing_values, normalize_category
 from gorthaur_gym.tabular.columns import (
     MissingColumnError,
@@ -86,6 +87,7 @@ class Interactions:
         self.table = drop_incomplete_rows(table, required, options.incomplete)
         is_strict = needs_order or role == "event" or options.timestamp is not None
         self.times = read_timestamps(self.table, options.timestamp_column, strict=is_strict)
+        self._has_dates = self.times is not None and is_date(self.table[time_columns[0]].iloc[0])
         self._time_order = (
             self._sort_by_time(required + self._context_columns) if needs_order else None
         )
@@ -129,6 +131,12 @@ class Interactions:
         self.table = self.table[[]]  # the index and `attrs` still locate errors
         pa.default_memory_pool().release_unused()
         return fields
+
+    def build_event_log(self, rewards: NDArray[Any]) -> EventLog | None:
+        """Return the interactions with their `rewards`, or None without timestamps."""
+        if self.times is None:
+            return None
+        return EventLog(self.row_codes, self.items.codes, rewards, self.times, self._has_dates)
 
     def group_pairs(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Return the stable order of the (row, arm) pairs, and where each pair starts in it."""

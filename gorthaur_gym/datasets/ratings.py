@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from gorthaur_gym.core.validation import check_choice, check_number
@@ -42,6 +43,9 @@ def import_ratings(
         raise_for_rows(table, column, (values < 0) | (values > 1), reason)
     del table  # so that `extract_fields` frees the columns
     fields = interactions.extract_fields()
+    fields["event_log"] = interactions.build_event_log(
+        _compute_event_rewards(interactions, values, threshold, repeats)
+    )
     order, starts = interactions.group_pairs()
     values = _merge_repeats(interactions, values[order], repeats, order, starts)
     if threshold is not None and threshold > max(max_rating, values.max()):
@@ -51,6 +55,18 @@ def import_ratings(
     entries |= {"ratings": values} if column else {}
     is_first = repeats == "first" or not (column or repeats == "sum")
     return fields | interactions.build_matrices(order, starts, is_first=is_first, **entries)
+
+
+def _compute_event_rewards(
+    interactions: Interactions, values: NDArray[np.float64], threshold: float | None, repeats: str
+) -> NDArray[Any]:
+    """Return the reward of each rating, which depends on no later rating."""
+    if repeats == "sum" and interactions.times is not None:
+        order = interactions.times.argsort(kind="stable")
+        pairs = [interactions.row_codes[order], interactions.items.codes[order]]
+        totals = pd.Series(values[order], order).groupby(pairs).cumsum()
+        values = totals.sort_index().to_numpy().round(12)
+    return values if threshold is None else values >= threshold
 
 
 def _merge_repeats(

@@ -1,6 +1,7 @@
 """The times of rows and arms in imported tables."""
 
 import logging
+import re
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,11 @@ def read_timestamps(table: pd.DataFrame, name: str, *, strict: bool) -> NDArray[
                 raise
             logging.getLogger(__name__).warning("The dataset has no timestamps: %s", error)
     return None
+
+
+def is_date(value: Any) -> bool:
+    """Return whether a valid time, as stored or typed, is anything but a number."""
+    return not re.fullmatch(r"\s*[-+]?[\d,' ]*\.?\d*([eE][-+]?\d+)?\s*", str(value))
 
 
 def find_first_times(timestamps: NDArray[np.float64], codes: NDArray[Any]) -> NDArray[np.float64]:

@@ -56,6 +56,10 @@ _make_movielens = partial(
     expose_user_id=True,
 )
 _COLD_START = Protocol(allow_repeats=False, episode_length=40, warm_start_fraction=0.8)
+HISTORY = Protocol(allow_repeats=False, slate_size=10, warm_start_fraction=0.8)
+_make_history = partial(
+    Preset, horizon=MAX_HORIZON, arrival_order="visits", expose_user_id=True, protocol=HISTORY
+)
 
 PRESETS = {
     "Control-v0": Preset(
@@ -143,6 +147,18 @@ PRESETS = {
         horizon=10_000,
         expose_user_id=True,
     ),
+    "MovieLens-History-v0": _make_history(
+        "The last fifth of 100,000 film ratings, visit by visit", "loaders.movielens:load_history"
+    ),
+    "MovieTweetings-History-v0": _make_history(
+        "Tweeted ratings of 10,506 films, visit by visit", "loaders.movietweetings:load_dataset"
+    ),
+    "OnlineRetail-History-v0": _make_history(
+        "A shop's orders of 3,665 products, visit by visit", "loaders.online_retail:load_dataset"
+    ),
+    "sim/Shop-History-v0": _make_history(
+        "A simulated shop with trends, seasons and new items", "simulated.shop:load_dataset"
+    ),
     "sim/Catalog-v0": Preset(
         "10,000 simulated items with features and categories; items appear and retire",
         "simulated.catalog:load_dataset",
@@ -194,7 +210,7 @@ def make_preset_vector(
 ) -> BaseVectorEnv:
     """Build the vector environment of an id, as its vector entry point."""
     options = _build_options(preset, max_episode_steps, **options)
-    if not _build_protocol(options).is_interactive:
+    if not (_build_protocol(options).is_interactive or options.get("arrival_order") == "visits"):
         return TableVectorEnv(**options)
     from gorthaur_gym.envs.session_vector import SessionVectorEnv  # loads Numba
 

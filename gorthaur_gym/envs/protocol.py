@@ -1,15 +1,17 @@
 """The options that define how users interact with an agent."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from datetime import timedelta
 from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gorthaur_gym.core.fields import Flag, IntegerRange, OneOf, Probability, validate_fields
-from gorthaur_gym.core.validation import check_size
+from gorthaur_gym.core.validation import check_number, check_size
 from gorthaur_gym.core.wrappers import limit_horizon
 from gorthaur_gym.datasets.dataset import Dataset
 
@@ -63,8 +65,14 @@ class Protocol:
         click_model: Which slots of a slate a user examines: "independent", "cascade" or "position".
         episode_length: The maximum number of consecutive rounds of a user; None for no episodes.
         fatigue: The rule by which users leave an episode early.
-        warm_start_fraction: The share of the users whose rewards agents receive in advance.
+        warm_start_fraction: The share of the users whose rewards agents receive in advance; with
+            `arrival_order="visits"`, the earliest share of the events.
         split: Who arrives, given a warm start: "test", "validation" or "train".
+        visit_gap: With `arrival_order="visits"`, the longest gap between two events of a visit: a
+            `timedelta` or seconds, by default 30 minutes. If the timestamps are neither dates nor
+            epoch times, it is in their unit, and by default 0.
+        organic_feedback: With `arrival_order="visits"`, whether `info["events"]` has all users'
+            events since the previous round.
 
     Raises:
         ValueError: If a value is invalid, or needs an option that is not set.
@@ -92,11 +100,21 @@ class Protocol:
         metadata={"help": "WINDOW,MAX_REPEATS, as in 4,1: users leave when a category repeats."},
     )
     warm_start_fraction: Probability = field(
-        default=0.0, metadata={"help": "Fraction of users who form the warm-start data."}
+        default=0.0, metadata={"help": "Fraction of the users or events in the warm start."}
     )
     split: Annotated[str, OneOf(SPLITS)] = field(
         default="test",
         metadata={"help": "Users who arrive, given a warm start: test, validation or train."},
+    )
+    visit_gap: float | None = field(
+        default=None, metadata={"help": "Longest gap within a visit, in seconds. Default: 1800."}
+    )
+    organic_feedback: Flag = field(
+        default=True,
+        metadata={
+            "help": "Whether agents receive all users' events between visits.",
+            "flags": ["--organic-feedback/--no-organic-feedback"],
+        },
     )
 
     def __post_init__(self) -> None:
@@ -105,6 +123,10 @@ class Protocol:
         # A NumPy integer can overflow.
         vars(self)["slate_size"] = int(self.slate_size)
         vars(self)["episode_length"] = self.episode_length and int(self.episode_length)
+        if isinstance(self.visit_gap, timedelta):
+            vars(self)["visit_gap"] = self.visit_gap.total_seconds()
+        if self.visit_gap is not None:
+            check_number("visit_gap", self.visit_gap, 0, math.inf)
         if self.fatigue and not self.episode_length:
             raise ValueError("fatigue requires episode_length, because it ends a user's episode")
         if self.split != "test" and not self.warm_start_fraction:

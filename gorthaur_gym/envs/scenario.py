@@ -13,6 +13,7 @@ from gorthaur_gym.core.fields import Flag, IntegerRange, OneOf, Probability, val
 from gorthaur_gym.core.validation import check_number
 from gorthaur_gym.core.warm_start import WarmStartData
 from gorthaur_gym.datasets.dataset import Dataset
+from gorthaur_gym.datasets.event_log import EventLog
 from gorthaur_gym.datasets.matrices import is_sparse
 from gorthaur_gym.envs.drifts.base import Drift
 from gorthaur_gym.envs.protocol import Protocol
@@ -24,10 +25,11 @@ from gorthaur_gym.envs.user_split import (
     cut_rewards,
     split_warm_start,
 )
+from gorthaur_gym.envs.visits import Visits, get_visits
 from gorthaur_gym.envs.world import World
 
 MAX_HORIZON = 500_000_000
-ARRIVAL_ORDERS = ("sample", "shuffle", "time")
+ARRIVAL_ORDERS = ("sample", "shuffle", "time", "visits")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +44,7 @@ class Scenario:
             evaluates held-out users this way.
         expose_user_id: Whether agents receive the id of each row's user.
         arrival_order: "sample" draws rows with replacement. "shuffle" and "time" present each row
-            at most once, in a random order or by timestamp.
+            at most once, in a random order or by timestamp. "visits" replays the dataset's events.
         protocol: Repeats, slates, episodes, fatigue and the warm start.
         omitted_rows: A mask of the rows of users who neither arrive nor are held out.
         holdout_candidates: A mask of the rows of the only users whom a run may hold out.
@@ -72,10 +74,55 @@ class Scenario:
             for time in drift.changes():
                 check_number(f"each time in {type(drift).__name__}.changes()", time, 0, 1)
         self.protocol.check_dataset(self.dataset)
+        self._check_visit_options()
         if self.arrival_rows is not None:
             round_limit = len(self.arrival_rows) * int(self.protocol.episode_length or 1)
             vars(self)["horizon"] = min(self.horizon, round_limit)
         self.protocol.check_record_size(self.horizon)
+
+    def _check_visit_options(self) -> None:
+        protocol = self.protocol
+        if not self.has_visits and (
+            protocol.visit_gap is not None or not protocol.organic_feedback
+        ):
+            raise ValueError("visit_gap and organic_feedback require arrival_order='visits'")
+        conflicts = {
+            "drifts": self.drifts,
+            "episode_length": protocol.episode_length,
+            "holdout": self.excluded_rows is not None or self.evaluation_rows is not None,
+        }
+        if self.has_visits and (name := next(filter(conflicts.get, conflicts), None)):
+            raise ValueError(
+                f"arrival_order='visits' cannot be combined with {name}, because the log "
+                "determines who arrives and what they do"
+            )
+
+    @property
+    def has_visits(self) -> bool:
+        return self.arrival_order == "visits"
+
+    @property
+    def visits(self) -> Visits:
+        return get_visits(self.dataset, self.protocol)
+
+    @property
+    def arrival_dataset(self) -> Dataset:
+        """The dataset that the rows of the rounds index: with visits, it has a row for each."""
+        return self.visits.world.dataset if self.has_visits else self.dataset
+
+    @property
+    def is_interactive(self) -> bool:
+        """Whether rounds need a `Session`."""
+        return self.has_visits or self.protocol.is_interactive
+
+    @property
+    def masks_shown_arms(self) -> bool:
+        """Whether a recommendation masks its arm in the user's later rounds."""
+        return not (self.protocol.allow_repeats or self.has_visits)
+
+    @property
+    def reports_events(self) -> bool:
+        return self.has_visits and self.protocol.organic_feedback
 
     @property
     def has_user_split(self) -> bool:
@@ -87,6 +134,9 @@ class Scenario:
     def hold_out_users(self, fraction: float, rng: np.random.Generator) -> Self:
         """Return a copy in which a random `fraction` of the arriving users is held out."""
         users = self.dataset.user_indices
+        # With visits, the copy raises the error for a holdout.
+        if self.has_visits:
+            return replace(self, excluded_rows=np.zeros(len(users), bool))
         is_absent = replace(self, excluded_rows=None)._absent_rows
         candidates = np.unique(users if is_absent is None else users[~is_absent])
         held_out_count = count_held_out_users(fraction, len(candidates))
@@ -118,6 +168,8 @@ class Scenario:
         dataset, protocol = self.dataset, self.protocol
         if not protocol.warm_start_fraction or protocol.split == "train":
             return None
+        if self.has_visits:
+            return self._summarize_events(self.visits.warm_start)
         users = self._split_warm_start()[1]
         rows, (rewards, masks) = np.flatnonzero(users.rows), cut_rewards(dataset, users.end_time)
         contexts = dataset.contexts[rows]
@@ -131,11 +183,26 @@ class Scenario:
             contexts, rewards.tocsr() if is_sparse(rewards) else rewards, masks, user_ids
         )
 
+    def _summarize_events(self, log: EventLog) -> WarmStartData | None:
+        """Return the warm start of `log`, which is in time order, for the rows that it has."""
+        if not len(log.rows):
+            return None
+        dataset, rows = self.dataset, np.unique(log.rows)
+        return WarmStartData(
+            dataset.contexts[rows],
+            log.build_reward_table(dataset.rewards.shape)[rows],
+            None,
+            [dataset.user_ids[row] for row in rows] if self.expose_user_id else None,
+            log.build_events(dataset.user_ids, dataset.user_hashes),
+        )
+
     @cached_property
     def arrival_rows(self) -> NDArray[np.intp] | None:
         """The rows that can arrive once, sorted by timestamp for "time"; None for "sample"."""
         if self.arrival_order == "sample":
             return None
+        if self.has_visits:
+            return np.arange(self.arrival_dataset.n_rows)
         if self.arrival_order == "time" and self.dataset.timestamps is None:
             raise ValueError(
                 f"arrival_order='time' requires timestamps, but dataset {self.dataset.name!r} "
@@ -195,6 +262,8 @@ class Scenario:
         return {start: time for start, time in time_by_round.items() if start < self.horizon}
 
     def _build_world(self, start: int, stop: int) -> World:
+        if self.has_visits:
+            return replace(self.visits.world, noise=self.reward_noise)
         time = self._time_by_start[start]
         world = self._mask_unreleased(self._apply_drifts(time))
         is_nonempty = world.find_nonempty_rows()

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gorthaur_gym.compiled import PinnedStruct, compile_for_python, kernel, load_struct
+from gorthaur_gym.core.events import Events
 from gorthaur_gym.datasets.dataset import Dataset
 from gorthaur_gym.datasets.matrices import is_sparse
 from gorthaur_gym.envs import session_kernels as kernels
@@ -31,10 +32,11 @@ class Session:
     """A `RoundSource` whose rounds depend on the actions. Compiled code finds it at `address`."""
 
     def __init__(self, scenario: Scenario, seed: int, phases: PhaseCache | None = None) -> None:
-        dataset, protocol, fatigue = scenario.dataset, scenario.protocol, scenario.protocol.fatigue
+        dataset, protocol = scenario.arrival_dataset, scenario.protocol
+        fatigue = protocol.fatigue
         self.scenario, self.seed, self._phases = scenario, seed, phases
         self.slate_size = protocol.slate_size
-        slot_count = 0 if protocol.allow_repeats else scenario.round_count * self.slate_size
+        slot_count = scenario.round_count * self.slate_size if scenario.masks_shown_arms else 0
         categories = dataset.arm_categories if fatigue else np.empty((dataset.n_arms, 0))
         row_sequence = build_row_sequence(scenario, seed)
         self._arrays: dict[str, Any] = {
@@ -65,7 +67,7 @@ class Session:
         return SessionState(
             seed=int(self.seed),
             horizon=self.scenario.round_count,
-            allow_repeats=bool(protocol.allow_repeats),
+            allow_repeats=not self.scenario.masks_shown_arms,
             episode_length=int(protocol.episode_length or 1),
             is_cascade=protocol.is_cascade,
             max_repeats=int(protocol.fatigue.max_repeats) if protocol.fatigue else 0,
@@ -101,7 +103,7 @@ class Session:
             if self.round_index not in phases:
                 phases[self.round_index] = self.scenario.get_phase(self.round_index)
             self.world, self.phase_stop = phases[self.round_index]
-            self._is_exhausted = np.zeros(self.scenario.dataset.n_rows, bool)
+            self._is_exhausted = np.zeros(self.world.dataset.n_rows, bool)
             self._arrays["counters"][kernels.EXHAUSTED_ROWS] = 0
             vars(self).pop("state", None)
             vars(self).pop("_pinned_state", None)
@@ -144,6 +146,9 @@ class Session:
             world, _ = self.scenario.get_phase(phase_start)
             for start in range(phase_start, stop, block_size):
                 yield world, start, self._arrays["rows"][start : min(start + block_size, stop)]
+
+    def get_events(self, round_index: int) -> Events | None:
+        return None
 
     def get_context(self, row: int) -> NDArray[Any]:
         context = self.world.contexts[row]

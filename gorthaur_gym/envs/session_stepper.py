@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from gorthaur_gym.core.validation import as_arm
 from gorthaur_gym.envs.scenario import Scenario
-from gorthaur_gym.envs.session import Session
 from gorthaur_gym.envs.session_kernels import HAS_MASKED_ACTION, IS_TERMINATED, STEP
 from gorthaur_gym.envs.snapshot import Snapshot
+from gorthaur_gym.envs.visit_session import make_session
 
 type Observation = tuple[NDArray[Any], dict[str, Any]]
 
@@ -18,7 +18,8 @@ class SessionStepper:
     """After a step, the next round is already prepared, which reveals the end of an episode."""
 
     def __init__(self, scenario: Scenario, seed: int) -> None:
-        self.session = Session(scenario, seed)
+        self.session = make_session(scenario, seed)
+        self._reports_events = scenario.reports_events
         self._has_episodes = scenario.protocol.episode_length is not None
         self._next_row = self._row = self.session.prepare_first_round()
         self.mask = self.session.state.mask.copy()
@@ -78,7 +79,9 @@ class SessionStepper:
     def _build_info(self) -> dict[str, Any]:
         info: dict[str, Any] = {"action_mask": self.mask.copy()}
         if self.session.scenario.expose_user_id:
-            info["user_id"] = self.session.scenario.dataset.user_ids[self._row]
+            info["user_id"] = self.session.world.dataset.user_ids[self._row]
+        if self._reports_events:
+            info["events"] = self.session.get_events(self.session.round_index)
         return info
 
     def _validate_action(self, action: Any) -> list[int]:

@@ -20,6 +20,7 @@ from gorthaur_gym.envs.snapshot import Snapshot
 from gorthaur_gym.envs.stream import sample_stream_seed
 from gorthaur_gym.envs.table import RESET_NEEDED_MESSAGE
 from gorthaur_gym.envs.vector_base import BaseVectorEnv, StepResult, check_reset_options
+from gorthaur_gym.envs.visit_session import make_session
 
 
 class SessionVectorEnv(BaseVectorEnv):
@@ -123,6 +124,9 @@ class SessionVectorEnv(BaseVectorEnv):
         values = {"action_mask": self._masks.copy()}
         if self._user_ids is not None:
             values["user_id"] = self._user_ids[self._rows]
+        if self.scenario.reports_events:
+            batches = (session.get_events(session.round_index) for session in sessions)
+            values["events"] = np.fromiter(batches, object)
         info: dict[str, Any] = {}
         _add_info(info, self._all_true, values)
         self._is_running = True
@@ -131,7 +135,8 @@ class SessionVectorEnv(BaseVectorEnv):
 
     def _start_run(self, index: int) -> None:
         seed = sample_stream_seed(self._generators_and_seeds[index][0])
-        self._sessions[index], self._addresses = Session(self.scenario, seed, self._phases), None
+        self._sessions[index] = make_session(self.scenario, seed, self._phases)
+        self._addresses = None
         self._sessions[index].prepare_first_round()
 
     def _load_phases(self, round_indices: Any) -> None:

@@ -1,10 +1,11 @@
-"""The interface between the harness and a source of rounds: a `Stream` or a `Session`."""
+"""The interface between the harness and a source of rounds."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+from gorthaur_gym.core.events import Events
 from gorthaur_gym.envs.scenario import Scenario
 from gorthaur_gym.envs.world import World
 
@@ -37,6 +38,9 @@ class RoundSource(Protocol):
     scenario: Scenario
 
     def get_kernels(self) -> SourceKernels: ...
+
+    def get_events(self, round_index: int) -> Events | None:
+        """Return the events between the previous round and this one, if the source has events."""
 
     def iterate_compiled_blocks(self) -> Iterator[CompiledBlock]:
         """Yield blocks from the first round on. The caller plays each before it takes the next."""

@@ -82,6 +82,9 @@ class Stream:
         self._round_index += size
         return Block(start, self._world, rows, reward_uniforms)
 
+    def get_events(self, round_index: int) -> None:
+        return None
+
     def get_kernels(self) -> SourceKernels:
         from gorthaur_gym.envs import source_kernels as kernels  # loads Numba
 
@@ -147,6 +150,6 @@ def build_row_sequence(scenario: Scenario, seed: int) -> NDArray[np.intp] | None
         return scenario.evaluation_rows
     if scenario.arrival_order == "shuffle":
         rows = np.random.default_rng([seed, 1]).permutation(rows)
-    if scenario.protocol.is_interactive:  # rows with too few arms are skipped
+    if scenario.is_interactive:  # rows with too few arms are skipped
         return rows
     return rows[: scenario.horizon + 1].copy()  # the extra row is the final observation

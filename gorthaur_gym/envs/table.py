@@ -18,7 +18,7 @@ from gorthaur_gym.datasets.dataset import Dataset
 from gorthaur_gym.envs.drifts.registry import DriftSpec, make_drifts
 from gorthaur_gym.envs.protocol import Fatigue, Protocol
 from gorthaur_gym.envs.rendering import RENDER_MODES, render_snapshot
-from gorthaur_gym.envs.scenario import Scenario
+from gorthaur_gym.envs.scenario import MAX_HORIZON, Scenario
 from gorthaur_gym.envs.snapshot import Snapshot, make_single_slate
 from gorthaur_gym.envs.source import RoundSource
 from gorthaur_gym.envs.stream import Block, Stream, normalize_seed, sample_stream_seed
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 Context = NDArray[Any]
 RESET_NEEDED_MESSAGE = "no episode is in progress; call reset()"
+_DEFAULT_HORIZON = 50_000
 _RESET_OPTIONS = ("horizon", "excluded_rows", "evaluation_rows")
 _EPISODE_ATTRIBUTES = ("_stream", "_contexts", "_masks", "_mask_table", "_user_ids")
 
@@ -40,13 +41,14 @@ class TableEnv(gym.Env[Context, Any]):
 
     Args:
         dataset: The contexts and the reward probabilities.
-        horizon: The number of rounds of a run, at most 500 million.
+        horizon: The number of rounds of a run, at most 500 million. Default: 50,000, or all visits.
         reward_noise: The probability that a reward is flipped.
         drifts: The changes over the run: `Drift` objects, or their names with settings.
         render_mode: "ansi", "rgb_array", "human" or None.
         arrival_order: "sample" draws rows with replacement. "shuffle" and "time" present each row
-            at most once, in a random order or by timestamp.
-        expose_user_id: Whether `info["user_id"]` has the id of each row's user.
+            at most once, in a random order or by timestamp. "visits" replays `dataset.events`.
+        expose_user_id: Whether `info["user_id"]` has the id of each row's user. Default: only
+            with visits.
         **protocol_options: The settings of `gorthaur_gym.envs.protocol.Protocol`, such as
             `slate_size`.
 
@@ -75,25 +77,26 @@ class TableEnv(gym.Env[Context, Any]):
     def __init__(
         self,
         dataset: Dataset | None = None,
-        horizon: int = 50_000,
+        horizon: int | None = None,
         reward_noise: float = 0.0,
         drifts: DriftSpec | Iterable[DriftSpec] = (),
         render_mode: str | None = None,
         *,
         arrival_order: str = "sample",
-        expose_user_id: bool = False,
+        expose_user_id: bool | None = None,
         **protocol_options: object,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise ValueError('Table-v0 requires a Dataset: gym.make("Table-v0", dataset=...)')
         if render_mode is not None:
             check_choice("render mode", render_mode, self.metadata["render_modes"])
+        has_visits = arrival_order == "visits"
         self.scenario = Scenario(
             dataset,
-            horizon,
+            (MAX_HORIZON if has_visits else _DEFAULT_HORIZON) if horizon is None else horizon,
             make_drifts(drifts),
             reward_noise,
-            expose_user_id=expose_user_id,
+            expose_user_id=has_visits if expose_user_id is None else expose_user_id,
             arrival_order=arrival_order,
             protocol=Protocol(**protocol_options),  # type: ignore[arg-type]
         )
@@ -114,7 +117,7 @@ class TableEnv(gym.Env[Context, Any]):
         )
         self._arm_count = dataset.n_arms
         # `step` validates actions below this bound inline; 0 sends all to the slow path.
-        self._action_bound = 0 if protocol.is_interactive else dataset.n_arms
+        self._action_bound = 0 if self.scenario.is_interactive else dataset.n_arms
         self._stepper: SessionStepper | None = None
         self._block: Block | None = None
         self._is_running = False
@@ -150,14 +153,14 @@ class TableEnv(gym.Env[Context, Any]):
             options: May override the run's `horizon`.
 
         Returns:
-            The first context, and an `info` with any `action_mask` and `user_id`.
+            The first context, and an `info` with any `action_mask`, `user_id` and `events`.
         """
         changes = {key: value for key, value in (options or {}).items() if key in _RESET_OPTIONS}
         scenario = self.scenario_override or self.scenario
         if changes:
             scenario = replace(scenario, **changes)
         super().reset(seed=normalize_seed(seed))
-        if scenario.protocol.is_interactive:
+        if scenario.is_interactive:
             return self._reset_session(scenario, is_new_run=seed is not None or bool(changes))
         self._stream = Stream(scenario, sample_stream_seed(self.np_random))
         self._user_ids = scenario.dataset.user_ids if scenario.expose_user_id else None

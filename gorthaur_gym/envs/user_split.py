@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gorthaur_gym.datasets.dataset import Dataset
 from gorthaur_gym.datasets.matrices import Matrix
 
-_VALIDATION_FRACTION = 0.2  # of the warm-start users
+VALIDATION_FRACTION = 0.2  # of the warm start
 _SPLIT_SEED = 0
 
 
@@ -49,7 +49,7 @@ def split_warm_start(ranking: UserRanking, fraction: float, split: str) -> tuple
     """Return the users who arrive and the warm-start users. No user arrives in two splits."""
     user_count = ranking.user_count
     warm_count = round(fraction * user_count)
-    train_count = warm_count - max(round(_VALIDATION_FRACTION * warm_count), 1)
+    train_count = warm_count - max(round(VALIDATION_FRACTION * warm_count), 1)
     start, stop = {
         "train": (0, train_count),
         "validation": (train_count, warm_count),

@@ -40,7 +40,9 @@ class BaseVectorEnv(gym.vector.VectorEnv, ABC):
             description = f"arrival_order={self.scenario.arrival_order!r} with {num_envs=:,}"
             check_size(description, 16 * num_envs * self.horizon)
         self._user_ids = (
-            _build_user_id_array(self.dataset) if self.scenario.expose_user_id else None
+            _build_user_id_array(self.scenario.arrival_dataset)
+            if self.scenario.expose_user_id
+            else None
         )
         self.num_envs, self.render_mode = num_envs, render_mode
         self.single_observation_space = single_env.observation_space

@@ -51,7 +51,7 @@ def test_id_passes_gymnasium_checker_without_warnings(env):
 @parametrize_ids
 def test_id_is_deterministic_per_seed(env):
     expected = collect_episode(env, 3)
-    is_fixed_stream = env.scenario.arrival_order == "time"
+    is_fixed_stream = env.scenario.arrival_order in ("time", "visits")
     assert data_equivalence(expected, collect_episode(env, 4), exact=True) == is_fixed_stream
     assert data_equivalence(expected, collect_episode(env, 3), exact=True)
     assert data_equivalence(expected, collect_episode(gym.make(env.spec), 3), exact=True)

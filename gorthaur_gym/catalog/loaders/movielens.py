@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gorthaur_gym.catalog.cache import load_cached
 from gorthaur_gym.catalog.downloads import fetch_files, find_optional_files
 from gorthaur_gym.datasets.dataset import Dataset
+from gorthaur_gym.datasets.event_log import EventLog
 from gorthaur_gym.datasets.names import make_unique_titles
 
 USER_COUNT, FILM_COUNT = 943, 1682
@@ -30,6 +31,17 @@ def load_dataset() -> Dataset:
 def load_rated_dataset() -> Dataset:
     paths = fetch_files("movielens") + find_optional_files("movielens")
     return load_cached(_parse_files, *paths, version=2)
+
+
+def load_history() -> Dataset:
+    return _add_event_log(load_dataset(), fetch_files("movielens")[0])
+
+
+@cache
+def _add_event_log(dataset: Dataset, ratings_path: Path) -> Dataset:
+    user_ids, film_ids, values, timestamps = np.loadtxt(ratings_path, int).T
+    log = EventLog(user_ids - 1, film_ids - 1, values >= _RATING_THRESHOLD, timestamps)
+    return replace(dataset, event_log=log)
 
 
 def build_dataset(

@@ -168,7 +168,7 @@ class AuditWrapper(gym.Wrapper[Any, Any, Any, Any]):
     def _compare_observation(self, context: Any, info: dict[str, Any]) -> None:
         assert self.source is not None
         scenario, snapshot = self.source.scenario, self._snapshot
-        user_id = scenario.dataset.user_ids[snapshot.row] if scenario.expose_user_id else None
+        user_id = snapshot.world.dataset.user_ids[snapshot.row] if scenario.expose_user_id else None
         if not (np.array_equal(context, snapshot.observation) and info.get("user_id") == user_id):
             self._changes.add(Change.OBSERVATIONS)
         mask = self._normalize_mask(info.get("action_mask"))

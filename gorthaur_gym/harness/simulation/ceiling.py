@@ -146,7 +146,8 @@ def _minimize_dual(chunks: list[_Chunk], diversity: float) -> float:
 
 def _iterate_chunks(scenario: Scenario, round_count: int, is_usable: Any) -> Iterator[_Chunk]:
     protocol, slate_size = scenario.protocol, scenario.protocol.slate_size
-    rows = None if protocol.allow_repeats else _simulate_arrivals(scenario)[:round_count]
+    rows = _simulate_arrivals(scenario)[:round_count] if scenario.masks_shown_arms else None
+    rows = np.arange(round_count) if scenario.has_visits else rows
     round_count = round_count if rows is None else len(rows)
     for start in (start for start in scenario.phase_starts if start < round_count):
         world, stop = scenario.get_phase(start)

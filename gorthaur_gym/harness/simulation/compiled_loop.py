@@ -1,5 +1,6 @@
 """The compiled loop, which plays one block of a source's rounds per call."""
 
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -26,10 +27,11 @@ from gorthaur_gym.compiled.runtime import (
 from gorthaur_gym.core.agent import Problem, check_problems_match, get_label
 from gorthaur_gym.core.capabilities import get_capabilities
 from gorthaur_gym.core.choices import InvalidArmError, check_slate_size
+from gorthaur_gym.core.events import Events
 from gorthaur_gym.core.user_ids import NO_USER
 from gorthaur_gym.envs.reward_table import as_table
-from gorthaur_gym.envs.source import RoundSource, SourceKernels
-from gorthaur_gym.harness.simulation.trajectory import Feedback, Trajectory
+from gorthaur_gym.envs.source import CompiledBlock, RoundSource, SourceKernels
+from gorthaur_gym.harness.simulation.trajectory import Feedback, Trajectory, get_organic_observer
 
 # How a block ends.
 BLOCK_COMPLETE, RUN_COMPLETE, TOO_FEW_ARMS, INVALID_ARM = range(4)
@@ -62,14 +64,18 @@ def run_compiled_loop(
         runtime.address,
         runtime.last_decision_id + 1 if uses_decisions else MATCH_OLDEST,
         bool(problem.episode_length and capabilities.can_end_episode),
-        as_table(scenario.dataset.user_hashes if scenario.expose_user_id else (), np.int64),
+        as_table(scenario.arrival_dataset.user_hashes if scenario.expose_user_id else (), np.int64),
         np.zeros((ring_size, problem.n_features), runtime.context_dtype),
         np.zeros(ring_size, np.int64),
         np.empty((slate_size, ACTION + 1)),
     )
     trajectory = Trajectory.allocate(scenario.round_count, slate_size)
     run_block, kernels = None, source.get_kernels()
-    for world, start, stop, source_state in source.iterate_compiled_blocks():
+    blocks = source.iterate_compiled_blocks()
+    if scenario.reports_events and (observe_events := get_organic_observer(agent)):
+        blocks = _interleave_events(blocks, source, observe_events)
+    for world, start, stop, source_state in blocks:
+        state = state._replace(agent_address=agent.runtime.address)  # events may move the state
         is_delivered = feedback.sample_deliveries(stop - start) & (not capabilities.is_frozen)
         arguments = state, source_state, as_table(world.contexts), start, is_delivered, trajectory
         run_block = run_block or _compile_loop(
@@ -85,6 +91,17 @@ def run_compiled_loop(
         if status != BLOCK_COMPLETE:
             break
     return Trajectory._make(column[:round_index] for column in trajectory)
+
+
+def _interleave_events(
+    blocks: Iterator[CompiledBlock], source: RoundSource, observe_events: Callable[[Events], None]
+) -> Iterator[CompiledBlock]:
+    """Split `blocks` into single rounds, and deliver the events that precede each."""
+    for block in blocks:
+        for round_index in range(block.start, block.stop):
+            if events := source.get_events(round_index):
+                observe_events(events)
+            yield block._replace(start=round_index, stop=round_index + 1)
 
 
 @cache

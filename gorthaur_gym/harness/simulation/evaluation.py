@@ -69,9 +69,9 @@ def evaluate_run(
 
     Both have a row for each round and a column for each slot.
     """
-    dataset, protocol = source.scenario.dataset, source.scenario.protocol
+    dataset, protocol = source.scenario.arrival_dataset, source.scenario.protocol
     round_count, slate_size = actions.shape
-    if not protocol.allow_repeats:
+    if source.scenario.masks_shown_arms:
         mask_functions = [_make_repeat_filter(source, actions), *mask_functions]
     all_rows = np.empty(round_count, np.min_scalar_type(dataset.n_rows))
     row_totals: dict[str, Any] = defaultdict(float)

@@ -14,7 +14,12 @@ from gorthaur_gym.core.choices import InvalidArmError, SlateChooser, Slot
 from gorthaur_gym.core.default_methods import has_default_methods
 from gorthaur_gym.envs.scenario import Scenario
 from gorthaur_gym.envs.table import TableEnv
-from gorthaur_gym.harness.simulation.trajectory import Feedback, Trajectory, get_slot_rewards
+from gorthaur_gym.harness.simulation.trajectory import (
+    Feedback,
+    Trajectory,
+    get_organic_observer,
+    get_slot_rewards,
+)
 
 _DELIVERY_BLOCK_SIZE = 4096
 
@@ -66,11 +71,13 @@ def run_python_loop(
     blocks = map(feedback.sample_deliveries, repeat(_DELIVERY_BLOCK_SIZE))
     deliveries = chain.from_iterable(block.tolist() for block in blocks)
     pending_feedback: deque[list[tuple[Any, Slot, float]]] = deque()
-    episode_starts = [0]
+    episode_starts, observe_events = [0], get_organic_observer(agent)
 
     context, info = env.reset(seed=seed)
     source = getattr(env.unwrapped, "source", None)
     for round_index, is_delivered in zip(range(round_count), deliveries, strict=False):
+        if observe_events and (events := info.get("events")):
+            observe_events(events)
         try:
             slate = choose(context, info.get("action_mask"), info.get("user_id"))
             shown_context = np.array(context)  # an environment may overwrite its observation

@@ -45,7 +45,7 @@ def evaluate_valid_metrics(
 
 
 def _list_invalid_metrics(change: Change, scenario: Scenario) -> list[str]:
-    dataset, has_slates = scenario.dataset, scenario.protocol.slate_size > 1
+    dataset, has_slates = scenario.arrival_dataset, scenario.protocol.slate_size > 1
     table_metrics = [*list_metric_names("reward_table"), *REFERENCE_LINES]
     table_metrics += list_metric_names("slates") * has_slates
     rating_metrics = list_metric_names("ratings") * has_ratings(dataset)

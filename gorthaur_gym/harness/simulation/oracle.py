@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gorthaur_gym.datasets.matrices import get_dense_rows, is_sparse
 from gorthaur_gym.envs.release_mask import ReleaseMask
 from gorthaur_gym.envs.reward_table import get_reward_probabilities
+from gorthaur_gym.envs.visits import VisitMask
 from gorthaur_gym.envs.world import World
 
 _MAX_CHUNK_ELEMENTS = 2**17  # fits in the CPU cache
@@ -18,7 +19,7 @@ class Oracle:
     """The rows of a `World`, grouped by context, action mask and, if it is exposed, user id.
 
     The groups do not depend on whether an agent reads the user id, so regrets are comparable.
-    With `is_per_row`, each row is its own group.
+    With `is_per_row`, or if the rows are visits, each row is its own group.
 
     Attributes:
         group_indices: The group of each row.
@@ -32,7 +33,7 @@ class Oracle:
         self.weights: NDArray[Any]
         row_hashes: Any = (
             np.arange(world.dataset.n_rows)
-            if is_per_row
+            if is_per_row or isinstance(world.offered, VisitMask)
             else _hash_observations(world, expose_user_id)
         )
         if np.diff(np.sort(row_hashes)).all():  # all rows are distinct

@@ -39,6 +39,8 @@ from gorthaur_gym.harness.simulation.result import (
 from gorthaur_gym.harness.simulation.targets import compute_target_status
 from gorthaur_gym.harness.simulation.trajectory import Feedback, Trajectory
 
+_HISTORY_NOTE = "a hit anticipates what the user did, and does not show that it caused it"
+
 
 def run(
     env: gym.Env[Any, Any] | str,
@@ -231,7 +233,11 @@ def _list_notes(scenario: Scenario | None, is_trained: bool) -> tuple[str, ...]:
     protocol, notes = scenario.protocol, []
     if protocol.fatigue:
         notes.append(LEAVING_NOTE)
-    if is_trained and (protocol.warm_start_fraction or protocol.episode_length):
+    if scenario.has_visits:
+        notes.append(_HISTORY_NOTE)
+    if is_trained and (
+        scenario.has_visits or protocol.warm_start_fraction or protocol.episode_length
+    ):
         notes.append(TRAINED_NOTE)
     return tuple(notes)
 

@@ -1,12 +1,15 @@
 """The inputs and outputs that both loops share."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gorthaur_gym.core.capabilities import get_capabilities
+from gorthaur_gym.core.events import Events, get_event_observer
 from gorthaur_gym.core.fields import IntegerRange, Probability, validate_fields
 
 MAX_DELAY = 50_000  # below the built-in agents' limit on pending decisions
@@ -53,6 +56,11 @@ class Feedback:
 
     def sample_deliveries(self, count: int) -> NDArray[np.bool_]:
         return self.rng.random(count) >= self.drop if self.drop else np.ones(count, bool)
+
+
+def get_organic_observer(agent: Any) -> Callable[[Events], None] | None:
+    """Return the method that receives the events between rounds, unless `agent` is frozen."""
+    return None if get_capabilities(agent).is_frozen else get_event_observer(agent)
 
 
 def get_slot_rewards(reward: float, info: dict[str, Any]) -> list[float]:

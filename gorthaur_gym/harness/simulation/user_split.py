@@ -39,6 +39,11 @@ def split_env(env: gym.Env[Any, Any], horizon: int | None, holdout: float) -> En
     if protocol.warm_start_fraction:
         return EnvSplit(_replace_scenario(env, protocol=replace(protocol, split="validation")), env)
 
+    if scenario.has_visits:
+        raise ValueError(
+            "tuning with arrival_order='visits' requires a positive warm_start_fraction, because "
+            "it validates on the last fifth of the warm start"
+        )
     ranking = scenario.rank_users()
     user_count = ranking.user_count
     if scenario.arrival_rows is not None:
