@@ -26,6 +26,9 @@ class RunEvaluation:
     """The fields of `Result` that require a table environment.
 
     Attributes:
+        regret: The cumulative expected regret.
+        references: The expected accuracy of each reference policy.
+        user_accuracies: The mean reward of each user with at least one round.
         segment_accuracies: The accuracy on each of the dataset's `segments`.
         mean_rating: The mean rating of the shown items, if every available item has one.
         ndcg: The mean NDCG of the slates; None without slates.
