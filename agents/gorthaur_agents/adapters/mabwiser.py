@@ -61,7 +61,7 @@ class MABWiserAgent(Adapter):
     def __init__(self, policy: str | NamedTuple = "LinUCB", **settings: object) -> None:
         library = import_optional("mabwiser.mab", "peers")
         if isinstance(policy, tuple) and hasattr(policy, "_asdict"):
-            policy, settings = type(policy).__name__, policy._asdict() | settings
+            settings, policy = policy._asdict() | settings, type(policy).__name__
         check_choice("MABWiser learning policy", policy, POLICIES)
         policy_class = getattr(library.LearningPolicy, str(policy))
         check_keywords(policy_class, settings)
