@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 
 class Owner(Protocol):
-    def detach_member(self, member: Any) -> None:
+    def _detach_member(self, member: Any) -> None:
         """Replace `member`, if it is still a member, with a copy."""
 
 
@@ -28,5 +28,5 @@ def release_agent(agent: Any, requester: Owner | None = None) -> bool:
     owner = _OWNERS_BY_MEMBER_ID.pop(id(agent), None)
     if owner is None or owner is requester:
         return False
-    owner.detach_member(agent)
+    owner._detach_member(agent)
     return True

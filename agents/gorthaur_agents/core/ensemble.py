@@ -162,8 +162,8 @@ class Ensemble(CompiledAgent):
             set_owner(member, alias)
         return alias
 
-    def detach_member(self, member: Any) -> None:
-        """Replace `member` with a copy, before it is reset elsewhere. @private"""
+    def _detach_member(self, member: Any) -> None:
+        """Replace `member` with a copy, before it is reset elsewhere."""
         if any(member is other for other in self.members):
             with suppress(TypeError, CopyError):  # a member that holds a lock stays shared
                 clone = member._make_alias() if _is_compiled(member) else deepcopy(member)

@@ -108,9 +108,9 @@ class SquareCB(Ensemble):
             self._withdraw_agent_decision()
         return is_cancelled
 
-    def detach_member(self, member: Agent) -> None:
+    def _detach_member(self, member: Agent) -> None:
         """@private"""
-        super().detach_member(member)
+        super()._detach_member(member)
         vars(self)["agent"] = self.members[0]
 
     def __getstate__(self) -> dict[str, Any]:
