@@ -48,6 +48,22 @@ _ONLINE_RETAIL_URL = (
     "https://raw.githubusercontent.com/databricks/Spark-The-Definitive-Guide/"
     "4ba5601eb9b9aed1d01ab79775e3af228216ff6f/data/retail-data/all/online-retail-dataset.csv"
 )
+_KUAIRAND_URL = (
+    "https://raw.githubusercontent.com/ShiningBrightLike/Recommendation_KuaiRand/"
+    "1a71c51be5ed208e20ee089919158a06e72b0b7f/KuaiRand-Pure/data/"
+)
+_KUAIRAND_CHECKSUMS = {
+    "log_random_4_22_to_5_08_pure.csv": (
+        "60b80994da969cd53da4d50c37ba3dafd6fb185df804c92c8410df34845a9d2c"
+    ),
+    "log_standard_4_08_to_4_21_pure.csv": (
+        "5bb6eb0b3d9f47e5436cb5dc82ee1899b845ebf9750a5560b801e929e18bd41c"
+    ),
+    "user_features_pure.csv": "dc729a656301b4c6d07f713fe41d05ec9bfaab670b90e531c70037caf033c011",
+    "video_features_basic_pure.csv": (
+        "a6f7ee02684c5777422306cdc416e170302288aa89aca9dfea995edbd625bcc2"
+    ),
+}
 _UCI_URL = "https://archive.ics.uci.edu/ml/machine-learning-databases/"
 _UCI_CREDIT = "UCI Machine Learning Repository"
 _UCI_TERMS = "See the dataset's page at archive.ics.uci.edu, and cite it"
@@ -265,6 +281,15 @@ SOURCES = {
                 "a2f79bbdd4463df6db8a3f5a50b9c980ae8f645a370bf5e2c0d6097f9e817b05",
                 (_ONLINE_RETAIL_URL,),
             ),
+        ),
+    ),
+    "kuairand": DatasetSource(
+        title="KuaiRand-Pure: clicks on randomly exposed videos",
+        credit="Gao et al. (2022)",
+        terms="CC BY-SA 4.0",
+        files=tuple(
+            DataFile(f"kuairand/{name}", sha256, (_KUAIRAND_URL + name,))
+            for name, sha256 in _KUAIRAND_CHECKSUMS.items()
         ),
     ),
     "food": DatasetSource(

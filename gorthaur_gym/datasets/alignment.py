@@ -147,6 +147,9 @@ def _align_arms(dataset: Dataset, problem: Problem) -> dict[str, Any]:
         changes["arm_timestamps"][indices] = dataset.arm_timestamps
     if (log := dataset.event_log) is not None:
         changes["event_log"] = replace(log, arms=indices[log.arms])
+    if (split := dataset.fixed_split) is not None:
+        log = replace(split.warm_start, arms=indices[split.warm_start.arms])
+        changes["fixed_split"] = replace(split, warm_start=log)
     return changes
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gorthaur_gym.core.events import Events
 from gorthaur_gym.core.user_ids import UserId, hash_user_id
-from gorthaur_gym.datasets.event_log import EventLog
+from gorthaur_gym.datasets.event_log import EventLog, FixedSplit
 from gorthaur_gym.datasets.matrices import (
     Array,
     Matrix,
@@ -63,6 +63,7 @@ class Dataset:
         reward_timestamps: An n×k SciPy CSR array that stores, for each rated pair, the time of the
             last rating or event that its reward depends on. A stored 0 is a time.
         event_log: The ratings or events that `rewards` summarizes, for `arrival_order="visits"`.
+        fixed_split: An earlier log as the warm start, and the rows of each split.
         encoder: The encoder that produced `contexts`, for encoding new rows.
         source_columns: The input of `encoder`, for a trained agent that has another encoder.
         name: The dataset's label in results.
@@ -93,6 +94,7 @@ class Dataset:
     reward_timestamps: Matrix | None = None
     tie_breakers: NDArray[Any] | None = None
     event_log: EventLog | None = None
+    fixed_split: FixedSplit | None = None
     ontology: "Ontology | None" = None
     segments: Mapping[str, Any] = field(default_factory=dict)
     encoder: "Encoder | None" = None
@@ -144,6 +146,10 @@ class Dataset:
                 validated[name] = as_timestamps(name, timestamps, count)
         if self.event_log is not None:
             self.event_log.check_shape("event_log", rewards.shape)
+        if self.fixed_split is not None:
+            self.fixed_split.warm_start.check_shape("fixed_split.warm_start", rewards.shape)
+            if np.shape(self.fixed_split.row_splits) != (row_count,):
+                raise ValueError(f"fixed_split.row_splits must have {row_count:,} entries")
         if self.encoder is not None and len(self.encoder.feature_names) != contexts.shape[1]:
             raise ValueError(f"{self.encoder} does not produce the {contexts.shape[1]:,} features")
         if self.ontology is not None and len(self.feature_names):

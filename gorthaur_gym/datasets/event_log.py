@@ -86,3 +86,17 @@ class EventLog:
         pairs, pair_indices = np.unique(keys, return_inverse=True)
         np.maximum.at(maxima := np.zeros(len(pairs)), pair_indices, self.rewards.astype(float))
         return build_matrix(maxima, np.divmod(pairs, shape[1]), shape, dense=False)
+
+
+@dataclass(frozen=True, eq=False)
+class FixedSplit:
+    """A division that comes with a dataset, and replaces the random division of its users.
+
+    Args:
+        warm_start: Events that precede all rewards of the dataset, in time order.
+            `warm_start_fraction` selects their earliest share.
+        row_splits: The `split` in which each row arrives; any other text for none.
+    """
+
+    warm_start: EventLog
+    row_splits: NDArray[np.str_]

@@ -156,6 +156,13 @@ PRESETS = {
     "OnlineRetail-History-v0": _make_history(
         "A shop's orders of 3,665 products, visit by visit", "loaders.online_retail:load_dataset"
     ),
+    "KuaiRand-v0": Preset(
+        "Slates of 5 among each user's randomly exposed videos",
+        "loaders.kuairand:load_dataset",
+        arrival_order="shuffle",
+        expose_user_id=True,
+        protocol=Protocol(slate_size=5, warm_start_fraction=1.0),
+    ),
     "sim/Shop-History-v0": _make_history(
         "A simulated shop with trends, seasons and new items", "simulated.shop:load_dataset"
     ),

@@ -160,7 +160,9 @@ class Scenario:
     def _absent_rows(self) -> NDArray[np.bool_] | None:
         """A mask of the rows that are held out or outside the split, or None if there are none."""
         masks = [mask for mask in (self.excluded_rows, self.omitted_rows) if mask is not None]
-        if self.protocol.warm_start_fraction:
+        if (fixed_split := self.dataset.fixed_split) is not None:
+            masks.append(fixed_split.row_splits != self.protocol.split)
+        elif self.protocol.warm_start_fraction:
             masks.append(~self._split_warm_start()[0].rows)
         return np.logical_or.reduce(masks) if masks else None
 
@@ -170,6 +172,10 @@ class Scenario:
             return None
         if self.has_visits:
             return self._summarize_events(self.visits.warm_start)
+        if dataset.fixed_split is not None:
+            log = dataset.fixed_split.warm_start
+            event_count = round(protocol.warm_start_fraction * len(log.rows))
+            return self._summarize_events(log.select(slice(event_count)))
         users = self._split_warm_start()[1]
         rows, (rewards, masks) = np.flatnonzero(users.rows), cut_rewards(dataset, users.end_time)
         contexts = dataset.contexts[rows]
@@ -188,10 +194,13 @@ class Scenario:
         if not len(log.rows):
             return None
         dataset, rows = self.dataset, np.unique(log.rows)
+        shape, masks = dataset.rewards.shape, None
+        if dataset.offered is not None:  # an absent pair is then unknown, and not a refusal
+            masks = replace(log, rewards=np.ones(len(log.rows))).build_reward_table(shape)[rows]
         return WarmStartData(
             dataset.contexts[rows],
-            log.build_reward_table(dataset.rewards.shape)[rows],
-            None,
+            log.build_reward_table(shape)[rows],
+            None if masks is None else masks.astype(np.int8),
             [dataset.user_ids[row] for row in rows] if self.expose_user_id else None,
             log.build_events(dataset.user_ids, dataset.user_hashes),
         )
@@ -292,7 +301,7 @@ class Scenario:
     def _build_base_world(self) -> World:
         """Return the tables before any drift, without the ratings of a later split's time."""
         world, end_time = World.from_dataset(self.dataset, self.reward_noise), self.end_time
-        if self.protocol.split != "test":
+        if self.protocol.split != "test" and self.dataset.fixed_split is None:
             end_time = self._split_warm_start()[0].end_time
         if end_time == np.inf:
             return world

@@ -118,6 +118,8 @@ class Fingerprint:
             # Trained agents encode the source columns again, and match the arms by id.
             yield from (value.encoder and value.encoder.to_dict(), value.arm_ids)
             yield value.event_log and value.event_log.checksum
+            if split := value.fixed_split:
+                yield from (split.warm_start.checksum, split.row_splits)
             yield value.source_columns and value.source_columns.checksum
         elif cls is TableEnv:  # excludes the state of the last run
             yield from (getattr(value.scenario, field.name) for field in fields(value.scenario))
