@@ -32,7 +32,9 @@ class Standardization:
         values = np.sort(values)
         tail_count = max(int(_TAIL_FRACTION * len(values)), len(values) >= _MIN_COUNT_WITH_TAILS)
         inlier_range = _find_inlier_range(values)
-        low, high = values[[tail_count, -1 - tail_count]].clip(*inlier_range).tolist()
+        low, high = (
+            values[[tail_count, -1 - tail_count]].clip(inlier_range[0], inlier_range[1]).tolist()
+        )
         if low == high:  # the tails contain all of the variance
             low, high = inlier_range
         if low == high:

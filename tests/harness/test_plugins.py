@@ -151,7 +151,7 @@ def test_member_error_reports_invalid_action_and_round(action):
 
 
 def test_member_error_reports_masked_action_and_round():
-    with pytest.raises(MemberError, match=MEMBER_ERROR_PREFIX + ".*is masked"):
+    with pytest.raises(MemberError, match=MEMBER_ERROR_PREFIX + ".*played the masked arm"):
         gg.run(
             make_small_env(masked=True, n_arms=20),
             GorthaurEXP3([LinUCB(), FailingAgent(np.argmin)]),
