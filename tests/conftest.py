@@ -11,6 +11,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Evaluated before any dataset is loaded: real data is used only where GORTHAUR_DATA points to it.
 HAS_REAL_DATA = "GORTHAUR_DATA" in os.environ and Path(os.environ["GORTHAUR_DATA"]).is_dir()
 IS_VOWPAL_WABBIT_UNAVAILABLE = sys.version_info >= (3, 15) and find_spec("vowpalwabbit") is None
+IS_IMPLICIT_UNAVAILABLE = sys.version_info >= (3, 15) and find_spec("implicit") is None
 TESTS_DIRECTORY = Path(__file__).parent
 # Every other test has the `kernels` marker. These run no kernels of their own, or spend their time
 # in subprocesses, a browser, other libraries' learners or file readers.
@@ -38,6 +39,8 @@ def pytest_runtest_setup(item):
         pytest.skip("set GORTHAUR_DATA to a directory with the real datasets")
     if item.get_closest_marker("vowpal_wabbit") and IS_VOWPAL_WABBIT_UNAVAILABLE:
         pytest.skip("Vowpal Wabbit has no build for Python 3.15")
+    if item.get_closest_marker("implicit") and IS_IMPLICIT_UNAVAILABLE:
+        pytest.skip("implicit has no build for Python 3.15")
 
 
 def pytest_collection_modifyitems(items):

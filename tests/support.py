@@ -11,15 +11,27 @@ import pytest
 import gorthaur_agents
 import gorthaur_gym as gg
 from gorthaur_agents.core.agent import CompiledAgent
+from gorthaur_agents.history.base import RefittedAgent
 
 ROOT = Path(__file__).parent.parent
 
-COMPILED_AGENTS = [
+_AGENT_CLASSES = [
     value
     for value in vars(gorthaur_agents).values()
     if isinstance(value, type) and issubclass(value, CompiledAgent) and "kind" in vars(value)
 ]
-parametrize_agents = pytest.mark.parametrize("make", COMPILED_AGENTS, ids=lambda cls: cls.kind)
+# Those that can run in the compiled loop.
+COMPILED_AGENTS = [cls for cls in _AGENT_CLASSES if not issubclass(cls, RefittedAgent)]
+parametrize_compiled_agents = pytest.mark.parametrize(
+    "make", COMPILED_AGENTS, ids=lambda cls: cls.kind
+)
+parametrize_agents = pytest.mark.parametrize(
+    "make",
+    [
+        pytest.param(cls, id=cls.kind, marks=[pytest.mark.implicit] * (cls.kind == "implicit"))
+        for cls in _AGENT_CLASSES
+    ],
+)
 
 
 def make_small_dataset(n_rows=40, n_features=6, n_arms=5, masked=False, seed=0):

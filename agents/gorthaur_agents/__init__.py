@@ -1,6 +1,7 @@
 """The built-in agents of Gorthaur Gym."""
 
 from gorthaur_agents.adapters import (
+    ImplicitAgent,
     MABWiserAgent,
     RiverAgent,
     SB3Agent,
@@ -18,6 +19,8 @@ from gorthaur_agents.bandits.ucb1 import UCB1
 from gorthaur_agents.collaborative.interactive_cf import InteractiveCF
 from gorthaur_agents.collaborative.most_popular import MostPopular
 from gorthaur_agents.core.ensemble import MemberError
+from gorthaur_agents.history.ease import EASE
+from gorthaur_agents.history.item_knn import ItemKNN
 from gorthaur_agents.history.trending import Trending
 from gorthaur_agents.kernel.agent import KernelUCB
 from gorthaur_agents.linear.forgetting_linucb import ForgettingLinUCB
@@ -39,6 +42,7 @@ from gorthaur_agents.portfolio.wheel import GorthaurWheel
 from gorthaur_agents.situations.linearized import LinearizedEpsilonGreedy
 
 __all__ = [
+    "EASE",
     "EXP3",
     "EXP4P",
     "LEE",
@@ -56,7 +60,9 @@ __all__ = [
     "GorthaurTarget",
     "GorthaurWheel",
     "HybridLinUCB",
+    "ImplicitAgent",
     "InteractiveCF",
+    "ItemKNN",
     "KernelUCB",
     "LinTS",
     "LinUCB",

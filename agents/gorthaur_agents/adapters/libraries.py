@@ -10,6 +10,8 @@ from typing import Any
 
 from gorthaur_gym.core.validation import check_choice
 
+_WITHOUT_PYTHON_315 = {"implicit": "implicit", "vowpalwabbit": "Vowpal Wabbit"}
+
 
 def import_optional(module: str, extra: str) -> ModuleType:
     """Import `module`, or raise an error with the command that installs `extra`."""
@@ -17,8 +19,9 @@ def import_optional(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ModuleNotFoundError as error:
         hint = f'in the Gorthaur Gym directory, run: pip install ".[{extra}]"'
-        if module == "vowpalwabbit" and sys.version_info >= (3, 15):
-            hint = f"Vowpal Wabbit has no build for Python 3.15: use Python 3.14 and, {hint}"
+        if module in _WITHOUT_PYTHON_315 and sys.version_info >= (3, 15):
+            library = _WITHOUT_PYTHON_315[module]
+            hint = f"{library} has no build for Python 3.15: use Python 3.14 and, {hint}"
         raise ModuleNotFoundError(
             f"{module.partition('.')[0]} cannot be imported ({error}); {hint}"
         ) from error

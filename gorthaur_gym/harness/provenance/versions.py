@@ -18,7 +18,7 @@ _UNHASHED_SOURCES = {
 }
 _CORE_DEPENDENCIES = ("gymnasium", "numba", "numpy", "scipy")
 # The adapters import these only in `reset`, so a fingerprint does not find them.
-_ADAPTED_LIBRARIES = ("mabwiser", "river", "stable-baselines3", "torch", "vowpalwabbit")
+_ADAPTED_LIBRARIES = ("implicit", "mabwiser", "river", "stable-baselines3", "torch", "vowpalwabbit")
 # Packages whose objects, in an agent or an environment, read no external state during a run.
 _SELF_CONTAINED_PACKAGES = {*_PROJECT_PACKAGES, *sys.stdlib_module_names, *_CORE_DEPENDENCIES}
 

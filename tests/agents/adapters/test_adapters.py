@@ -53,7 +53,7 @@ def make_reset_agent(make, env):
 
 
 def test_import_loads_no_optional_library():
-    libraries = {"torch", "stable_baselines3", "river", "mabwiser", "vowpalwabbit"}
+    libraries = {"torch", "stable_baselines3", "river", "mabwiser", "vowpalwabbit", "implicit"}
     code = f"import sys, gorthaur_agents; print({libraries} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

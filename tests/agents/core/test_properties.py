@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 import gorthaur_gym as gg
 from gorthaur_gym.envs import drifts
-from support import parametrize_agents
+from support import parametrize_compiled_agents
 
 
 def assert_finite(state):
@@ -50,7 +50,7 @@ def generate_environment(draw):
     )
 
 
-@parametrize_agents
+@parametrize_compiled_agents
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(
     env=generate_environment(),

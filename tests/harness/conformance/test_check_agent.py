@@ -21,7 +21,8 @@ BUILTIN_AGENTS = {
 @pytest.mark.parametrize(
     "name",
     [
-        *sorted(BUILTIN_AGENTS - {"vowpal-wabbit"}),
+        *sorted(BUILTIN_AGENTS - {"implicit", "vowpal-wabbit"}),
+        pytest.param("implicit", marks=pytest.mark.implicit),
         *("sb3:algorithm=PPO", "sb3:algorithm=A2C"),
         pytest.param("vowpal-wabbit", marks=pytest.mark.vowpal_wabbit),
     ],

@@ -12,13 +12,14 @@ from support import (
     make_small_dataset,
     make_small_env,
     parametrize_agents,
+    parametrize_compiled_agents,
     play_rounds,
 )
 
 DRIFTS = [gg.drifts.RewardShift(0.3), gg.drifts.SensorLoss(0.5, until=0.7)]
 
 
-@parametrize_agents
+@parametrize_compiled_agents
 @pytest.mark.parametrize(
     ("env_options", "run_options"),
     [

@@ -13,7 +13,7 @@ from protocol_support import (
     make_env,
     parametrize_combinations,
 )
-from support import PythonAgentWrapper, parametrize_agents
+from support import PythonAgentWrapper, parametrize_compiled_agents
 
 parametrize_feedback = pytest.mark.parametrize(
     "feedback", [{}, {"delay": 3, "drop": 0.3}], ids=["immediate", "delayed"]
@@ -65,7 +65,7 @@ def test_three_method_agent_matches_compiled_loop(options, feedback):
     assert_same_results(gg.run(env, PythonAgentWrapper(UCB1()), **feedback), expected)
 
 
-@parametrize_agents
+@parametrize_compiled_agents
 def test_loops_match_for_every_agent(make):
     assert_same_loops(make_env(**ALL_OPTIONS | {"fatigue": None}), make, delay=2)
 

@@ -10,7 +10,7 @@ from tuning_support import make_ladder_env
 
 WRAPPERS = {"frozen", "saved"}  # of trained agents
 NAMES = sorted(get_agent_entry_points().keys() - WRAPPERS)
-MARKS = {"vowpal-wabbit": pytest.mark.vowpal_wabbit}
+MARKS = {"implicit": pytest.mark.implicit, "vowpal-wabbit": pytest.mark.vowpal_wabbit}
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=MARKS.get(n, ())) for n in NAMES])
