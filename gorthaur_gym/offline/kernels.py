@@ -12,8 +12,7 @@ import numpy as np
 from numba import from_dtype, types
 from numpy.typing import NDArray
 
-from gorthaur_gym.compiled import load_struct
-from gorthaur_gym.compiled.jit import compile_for_python, kernel, make_readonly_array_type
+from gorthaur_gym.compiled import compile_for_python, kernel, load_struct, make_readonly_array_type
 from gorthaur_gym.compiled.program import PROBABILITIES
 from gorthaur_gym.compiled.round import Bits, Context, Floats, Ints
 from gorthaur_gym.compiled.runtime import (

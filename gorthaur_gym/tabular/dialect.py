@@ -118,7 +118,7 @@ def resolve_quoting(path: Path, dialect: Dialect, source: str) -> tuple[Dialect,
     errors = []
     for candidate in (dialect, dialect._replace(escape="\\")):
         try:
-            return candidate, list(_iter_row_starts(path, candidate, source))
+            return candidate, list(_iterate_row_starts(path, candidate, source))
         except ValueError as error:
             errors.append(error)
     with path.open(encoding="utf-8") as file:
@@ -128,7 +128,7 @@ def resolve_quoting(path: Path, dialect: Dialect, source: str) -> tuple[Dialect,
     return dialect._replace(quote=None), []
 
 
-def _iter_row_starts(path: Path, dialect: Dialect, source: str) -> Iterator[int]:
+def _iterate_row_starts(path: Path, dialect: Dialect, source: str) -> Iterator[int]:
     row_lines: list[str] = []
 
     def record_lines(lines: Iterable[str]) -> Iterator[str]:

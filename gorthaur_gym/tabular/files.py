@@ -44,7 +44,7 @@ def read_bytes(path: Path, member: str | None) -> tuple[io.BytesIO, str]:
     return content, name
 
 
-def iter_chunks(content: io.BytesIO, encoding: str | None, source: str) -> Iterator[str]:
+def iterate_chunks(content: io.BytesIO, encoding: str | None, source: str) -> Iterator[str]:
     """Yield the text of `content` in chunks of complete lines, then close it to free its memory."""
     if encoding is None:
         encoding = chardet.detect(

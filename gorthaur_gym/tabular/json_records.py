@@ -21,7 +21,7 @@ def read_json(chunks: Iterable[str], layout: Layout, source: str, *, is_array: b
     batches = (
         [enumerate(_decode("".join(chunks), source, 1), 1)]
         if is_array
-        else _iter_batches(chunks, source)
+        else _iterate_batches(chunks, source)
     )
     for batch in batches:
         records = dict(batch)
@@ -45,7 +45,7 @@ def read_json(chunks: Iterable[str], layout: Layout, source: str, *, is_array: b
     return RawTable(columns, table.index, "row" if is_array else "line", source)
 
 
-def _iter_batches(chunks: Iterable[str], source: str) -> Iterator[list[tuple[int, Any]]]:
+def _iterate_batches(chunks: Iterable[str], source: str) -> Iterator[list[tuple[int, Any]]]:
     """Yield the line number and the value of each non-empty line, one list per chunk."""
     start = 1
     for chunk in chunks:

@@ -21,7 +21,7 @@ def read_parquet(location: Path | pa.BufferReader, layout: Layout, source: str) 
     files = parquet.ParquetDataset(location, partitioning=dataset.partitioning(keys, flavor="hive"))
     row_count = sum(fragment.metadata.num_rows for fragment in files.fragments)
     check_row_count(source, row_count)
-    fields = list(_iter_fields(files.schema))
+    fields = list(_iterate_fields(files.schema))
     # pandas stores an index of consecutive integers only in the metadata.
     ranges = {
         str(index["name"]): np.arange(index["start"], index["stop"], index["step"])
@@ -41,10 +41,10 @@ def read_parquet(location: Path | pa.BufferReader, layout: Layout, source: str) 
     return RawTable(columns, np.arange(1, row_count + 1), "row", source)
 
 
-def _iter_fields(fields: Iterable[pa.Field], *parents: str) -> Iterator[tuple[str, ...]]:
+def _iterate_fields(fields: Iterable[pa.Field], *parents: str) -> Iterator[tuple[str, ...]]:
     """Yield the path of each field that is neither a struct nor an unnamed index of pandas."""
     for field in fields:
         if pa.types.is_struct(field.type):
-            yield from _iter_fields(field.type, *parents, field.name)
+            yield from _iterate_fields(field.type, *parents, field.name)
         elif not field.name.startswith("__index_level_"):
             yield (*parents, field.name)

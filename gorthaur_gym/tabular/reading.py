@@ -21,7 +21,7 @@ from gorthaur_gym.core.validation import check_choice
 from gorthaur_gym.tabular.cells import format_column
 from gorthaur_gym.tabular.columns import as_name_list
 from gorthaur_gym.tabular.delimited import read_delimited
-from gorthaur_gym.tabular.files import iter_chunks, read_bytes
+from gorthaur_gym.tabular.files import iterate_chunks, read_bytes
 from gorthaur_gym.tabular.json_records import JSON_START, read_json
 from gorthaur_gym.tabular.layout import UNNAMED_PREFIX, Layout, RawTable
 from gorthaur_gym.tabular.parquet import read_parquet
@@ -157,7 +157,7 @@ def _read_file(source: str | os.PathLike[str], layout: Layout, encoding: str | N
         if (suffix := Path(name).suffix.lower()) in WORKBOOK_SUFFIXES:
             location = (path, fragment) if name == path.name else (Path(source), None)
             return read_workbook(content, *location, layout, fill_merged=suffix != ".ods")
-        chunks = iter_chunks(content, encoding, source)
+        chunks = iterate_chunks(content, encoding, source)
         head = next(chunks, "")
         if JSON_START.match(head) or (head.strip() and suffix in JSON_SUFFIXES):
             is_array = head.lstrip().startswith("[")

@@ -14,9 +14,8 @@ from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.core.weights import Weights, mix_with_uniform, update_weight
 from gorthaur_agents.situations.cases import Cases, record_impression, write_click_rates
 from gorthaur_agents.situations.exploration import pick_uniform_or_best, write_epsilon_probabilities
-from gorthaur_gym.compiled.jit import kernel
-from gorthaur_gym.compiled.program import Rules
-from gorthaur_gym.compiled.round import Floats, Round
+from gorthaur_gym.compiled import Round, Rules, kernel
+from gorthaur_gym.compiled.round import Floats
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.fields import PositiveProbability, Probability
 from gorthaur_gym.core.search_space import Range, SearchSpace

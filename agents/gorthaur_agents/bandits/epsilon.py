@@ -14,9 +14,8 @@ from gorthaur_agents.situations.exploration import (
     pick_from_tournament,
     write_epsilon_probabilities,
 )
-from gorthaur_gym.compiled.jit import kernel
-from gorthaur_gym.compiled.program import Rules
-from gorthaur_gym.compiled.round import Ints, Round
+from gorthaur_gym.compiled import Round, Rules, kernel
+from gorthaur_gym.compiled.round import Ints
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.fields import Flag, IntegerRange, NonNegative, Probability
 from gorthaur_gym.core.search_space import Range, SearchSpace

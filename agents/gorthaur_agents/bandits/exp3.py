@@ -23,9 +23,8 @@ from gorthaur_agents.core.sum_tree import (
 )
 from gorthaur_agents.core.tournament import can_use_tree
 from gorthaur_agents.core.weights import Weights, mix_with_uniform, sum_values, update_weight
-from gorthaur_gym.compiled.jit import kernel
-from gorthaur_gym.compiled.program import Rules
-from gorthaur_gym.compiled.round import PROBABILITY, Ints, Round
+from gorthaur_gym.compiled import Round, Rules, kernel
+from gorthaur_gym.compiled.round import PROBABILITY, Ints
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.fields import PositiveProbability
 from gorthaur_gym.core.search_space import Range, SearchSpace

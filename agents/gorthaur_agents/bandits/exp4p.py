@@ -13,9 +13,9 @@ from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.propensities import PropensityBuffer, get_propensity, sample_arm
 from gorthaur_agents.core.state import Bounded, Parameters, check_range, import_parameters
 from gorthaur_agents.core.weights import Weights, sum_values, update_weight
-from gorthaur_gym.compiled.jit import kernel
-from gorthaur_gym.compiled.program import SCORE, Rules
-from gorthaur_gym.compiled.round import Floats, Ints, Round
+from gorthaur_gym.compiled import Round, Rules, kernel
+from gorthaur_gym.compiled.program import SCORE
+from gorthaur_gym.compiled.round import Floats, Ints
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.fields import PositiveProbability
 from gorthaur_gym.core.search_space import Range, SearchSpace

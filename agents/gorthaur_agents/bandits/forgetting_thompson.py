@@ -7,9 +7,7 @@ from numpy.random import Generator
 
 from gorthaur_agents.bandits import thompson
 from gorthaur_agents.bandits.thompson import ThompsonSampling, ThompsonState
-from gorthaur_gym.compiled.jit import kernel
-from gorthaur_gym.compiled.program import Rules
-from gorthaur_gym.compiled.round import Round
+from gorthaur_gym.compiled import Round, Rules, kernel
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.fields import NumberRange
 from gorthaur_gym.core.search_space import Range, SearchSpace

@@ -8,9 +8,7 @@ from numpy.random import Generator
 from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.picking import pick_uniformly
 from gorthaur_agents.core.state import Parameters
-from gorthaur_gym.compiled.jit import kernel
-from gorthaur_gym.compiled.program import Rules
-from gorthaur_gym.compiled.round import Round
+from gorthaur_gym.compiled import Round, Rules, kernel
 from gorthaur_gym.core.agent import Problem
 
 

@@ -9,9 +9,8 @@ from numpy.random import Generator
 from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.picking import Picker, pick_best_sample
 from gorthaur_agents.core.state import Bounded, Parameters
-from gorthaur_gym.compiled.jit import kernel
-from gorthaur_gym.compiled.program import Rules
-from gorthaur_gym.compiled.round import Floats, Round
+from gorthaur_gym.compiled import Round, Rules, kernel
+from gorthaur_gym.compiled.round import Floats
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.fields import NumberRange
 from gorthaur_gym.core.search_space import Range, SearchSpace

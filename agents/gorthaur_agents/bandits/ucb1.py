@@ -23,10 +23,9 @@ from gorthaur_agents.core.tournament import (
     prepare_tournament,
     set_line,
 )
-from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled import Round, Rules, kernel
 from gorthaur_gym.compiled.picking import draw_tie_index
-from gorthaur_gym.compiled.program import Rules
-from gorthaur_gym.compiled.round import Floats, Ints, Round
+from gorthaur_gym.compiled.round import Floats, Ints
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.fields import NumberRange
 from gorthaur_gym.core.search_space import Range, SearchSpace

@@ -22,9 +22,9 @@ from gorthaur_agents.situations.similarity import (
     store_situation,
     write_similarities,
 )
-from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled import Round, kernel
 from gorthaur_gym.compiled.picking import TIE_TOLERANCE
-from gorthaur_gym.compiled.round import Floats, Ints, Round
+from gorthaur_gym.compiled.round import Floats, Ints
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.fields import Flag, IntegerRange, Probability
 from gorthaur_gym.core.validation import MAX_BYTES, check_size

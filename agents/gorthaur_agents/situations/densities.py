@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled import kernel
 from gorthaur_gym.compiled.round import Floats
 
 CLICKED, NOT_CLICKED = 0, 1

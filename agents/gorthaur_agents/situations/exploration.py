@@ -9,16 +9,15 @@ from gorthaur_agents.core.tournament import (
     get_best_score,
     prepare_tournament,
 )
-from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled import Picker, Round, kernel
 from gorthaur_gym.compiled.picking import (
     TIE_TOLERANCE,
-    Picker,
     count_arms_above,
     draw_tie_index,
     find_max_score,
     find_nth_arm_above,
 )
-from gorthaur_gym.compiled.round import PROBABILITY, Floats, Round
+from gorthaur_gym.compiled.round import PROBABILITY, Floats
 
 
 @kernel

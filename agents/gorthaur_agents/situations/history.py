@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gorthaur_agents.core.state import Bounded, Parameters
-from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled import kernel
 from gorthaur_gym.compiled.round import Floats, Ints
 
 _BIN_COUNT = 256

@@ -22,9 +22,8 @@ from gorthaur_agents.situations.densities import Calibrator, calibrate_case
 from gorthaur_agents.situations.exploration import pick_epsilon_greedy, write_epsilon_probabilities
 from gorthaur_agents.situations.history import History, append_value
 from gorthaur_agents.situations.similarity import compute_criticality
-from gorthaur_gym.compiled.jit import kernel
-from gorthaur_gym.compiled.program import Rules
-from gorthaur_gym.compiled.round import Floats, Ints, Round
+from gorthaur_gym.compiled import Round, Rules, kernel
+from gorthaur_gym.compiled.round import Floats, Ints
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.fields import IntegerRange, NonNegative, OneOf
 from gorthaur_gym.core.locking import synchronized

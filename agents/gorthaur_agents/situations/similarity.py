@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gorthaur_agents.core.context_index import allocate_table
-from gorthaur_gym.compiled.jit import kernel
-from gorthaur_gym.compiled.round import Floats, Ints, Round, hash_context, remove_feature_from_hash
+from gorthaur_gym.compiled import Round, kernel
+from gorthaur_gym.compiled.round import Floats, Ints, hash_context, remove_feature_from_hash
 from gorthaur_gym.situations.ontology import Ontology
 
 SEARCHED_CASE_COUNT = 4096  # bounds the time that a new situation takes

@@ -76,11 +76,11 @@ class Fingerprint:
             if id(value) in self._visited:
                 return [f"reference to node {self._visited[id(value)][0]}"]
             self._visited[id(value)] = len(self._visited), value
-        children = list(self._iter_children(value))
+        children = list(self._iterate_children(value))
         self._hash.update(f"{cls.__name__}({len(children)})".encode())
         return children
 
-    def _iter_children(self, value: Any) -> Iterator[Any]:
+    def _iterate_children(self, value: Any) -> Iterator[Any]:
         cls = type(value)
         if isinstance(value, _RNG_TYPES):
             self.has_rng = True
@@ -97,9 +97,9 @@ class Fingerprint:
         elif isinstance(value, ModuleType):
             yield self._register_module(value.__name__)
         elif isinstance(value, type):
-            yield from self._iter_class_children(value)
+            yield from self._iterate_class_children(value)
         elif cls is FunctionType:
-            yield from self._iter_function_children(value)
+            yield from self._iterate_function_children(value)
         elif cls in (staticmethod, classmethod):
             yield value.__func__
         elif cls is property:
@@ -128,16 +128,16 @@ class Fingerprint:
             yield value.dataset.user_hashes if value.scenario.expose_user_id else None
             yield {name: patch for name, patch in vars(value).items() if name in ("reset", "step")}
         else:
-            yield from _iter_instance_children(value)
+            yield from _iterate_instance_children(value)
 
-    def _iter_class_children(self, cls: type) -> Iterator[Any]:
+    def _iterate_class_children(self, cls: type) -> Iterator[Any]:
         yield from (self._register_module(cls.__module__), cls.__qualname__)
         if not is_library(cls.__module__):
             yield cls.__bases__
             names = sorted(vars(cls).keys() - _IGNORED_CLASS_ATTRIBUTES)
             yield from ((name, vars(cls)[name]) for name in names)
 
-    def _iter_function_children(self, function: FunctionType) -> Iterator[Any]:
+    def _iterate_function_children(self, function: FunctionType) -> Iterator[Any]:
         module = function.__globals__.get("__name__", "")
         yield from (self._register_module(module), function.__qualname__)
         if not is_library(module):
@@ -163,7 +163,7 @@ class Fingerprint:
         return module
 
 
-def _iter_instance_children(value: Any) -> Iterator[Any]:
+def _iterate_instance_children(value: Any) -> Iterator[Any]:
     """Yield the state of an instance as the pickle protocol defines it."""
     cls, attributes = type(value), getattr(value, "__dict__", {})
     if cls.__module__.startswith("numba.") and hasattr(value, "__wrapped__"):
