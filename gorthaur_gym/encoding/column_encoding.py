@@ -110,9 +110,7 @@ class ColumnEncoding:
                 output[:, 0] = self.standardization.apply(values)
             return
         codes, texts = factorize_column(table, self.column)
-        tag_characters = set("".join(self.categories))
-        candidates = get_separators(self.column)
-        separators = "".join(char for char in candidates if char not in tag_characters)
+        separators = get_separators(self.column, self.categories)
         features = np.zeros((len(texts), len(self.categories)), np.int8)
         for row, text in zip(features, texts, strict=True):
             tags = [] if text.casefold() in self.missing_values else split_tags(text, separators)

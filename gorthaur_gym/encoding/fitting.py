@@ -161,14 +161,13 @@ def _fit_numeric(
                 ([], ["any"]) if scaling else _compute_bins(row_values, bins, value_type)
             )
             categories = [] if is_valid.all() else [""]
-            missing_values = sorted(NUMERIC_MISSING_VALUES)
             return ColumnEncoding(
                 column,
                 value_type,
                 labels,
                 edges,
                 categories,
-                missing_values,
+                sorted(NUMERIC_MISSING_VALUES),
                 standardization=scaling,
             )
     return None

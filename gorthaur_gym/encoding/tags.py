@@ -56,9 +56,13 @@ def split_tags(text: str, separators: str) -> list[str]:
     return list(filter(None, map(str.strip, tags)))
 
 
-def get_separators(column: str) -> str:
-    """Return the candidate separators of `column`. RecBole's `token_seq` type declares spaces."""
-    return " " if column.endswith(":token_seq") else _SEPARATORS
+def get_separators(column: str, labels: Collection[str] = ()) -> str:
+    """Return the candidate separators of `column`, without those that occur in `labels`.
+
+    RecBole's `token_seq` type declares spaces.
+    """
+    candidates = " " if column.endswith(":token_seq") else _SEPARATORS
+    return "".join(each for each in candidates if not any(each in label for label in labels))
 
 
 def infer_tags(texts: Sequence[str], separators: str = _SEPARATORS) -> list[list[str]] | None:

@@ -77,9 +77,7 @@ def _split_lists(
 ) -> tuple[NDArray[Any], list[list[str]]]:
     """Return each row's index into the distinct lists of items in `column`, and those lists."""
     codes, texts = factorize_column(table[[column]].iloc[rows], column)
-    # A character of an item's label is not a separator.
-    characters = set("".join(action_labels))
-    separators = "".join(each for each in get_separators(column) if each not in characters)
+    separators = get_separators(column, action_labels)
     lists = []
     for text in texts:
         if text.startswith("[") and " ... " in text:

@@ -142,8 +142,7 @@ class Layout:
             )
         if list(map(normalize_name, row)) == list(map(normalize_name, self.names)):
             return self.names, index + 1
-        columns = _zip_columns(row, sample[index + 1 :])
-        numeric_headings = [cell for cell, values in columns if _is_numeric(values)]
+        numeric_headings = _list_numeric_headings(_zip_columns(row, sample[index + 1 :]))
         if numeric_headings and all(map(_is_word, numeric_headings)):
             raise ValueError(f"{source} has a header ({preview}); remove it, or omit {option}")
         return self.names, index
@@ -151,7 +150,7 @@ class Layout:
     def _is_data_row(self, row: Row, rows_below: Sequence[Row]) -> bool:
         """Return whether the header candidate `row` resembles `rows_below`."""
         columns = _zip_columns(row, rows_below)
-        numeric_headings = [cell for cell, values in columns if _is_numeric(values)]
+        numeric_headings = _list_numeric_headings(columns)
         if any(map(_is_word, numeric_headings)):
             return False
         numbers = list(filter(_NUMBER.fullmatch, numeric_headings))
@@ -182,8 +181,8 @@ def _zip_columns(row: Row, rows_below: Sequence[Row]) -> list[tuple[str, list[st
     ]
 
 
-def _is_numeric(values: list[str]) -> bool:
-    return bool(values) and all(map(_NUMBER.fullmatch, values))
+def _list_numeric_headings(columns: list[tuple[str, list[str]]]) -> list[str]:
+    return [cell for cell, values in columns if values and all(map(_NUMBER.fullmatch, values))]
 
 
 def _are_consecutive(numbers: list[str]) -> bool:
