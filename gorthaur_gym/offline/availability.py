@@ -1,6 +1,6 @@
 """Parsing of a log's action masks: columns that list items, and a table of item lifetimes."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,13 +30,6 @@ _MASK_ROLES = ("available", "unavailable")
 _BOUND_COLUMNS = ("available_from", "available_until")
 
 
-class Catalog(NamedTuple):
-    """The labels of all logged or available items, and the masks with their indices."""
-
-    labels: list[str]
-    masks: ActionMasks
-
-
 def read_catalog(
     table: pd.DataFrame,
     roles: dict[str, str],
@@ -44,8 +37,11 @@ def read_catalog(
     action_labels: list[str],
     lifetimes: Source | None,
     encoding: str | None,
-) -> Catalog:
-    """Read the masks of the rounds whose rows, by position, are `rows`."""
+) -> tuple[list[str], ActionMasks]:
+    """Return the labels of all logged or available items, and the masks with their indices.
+
+    `rows` has the rows of each round, by position.
+    """
     lists = {
         role: _split_lists(table, roles[role], rows[:, 0], action_labels)
         for role in _MASK_ROLES
@@ -69,7 +65,7 @@ def read_catalog(
     }
     if lifetimes is not None:
         constraints["lifetimes"] = np.c_[np.fromiter(map(get_index, items), np.int64), ranges]
-    return Catalog(labels, ActionMasks(len(rows), len(labels), **constraints))
+    return labels, ActionMasks(len(rows), len(labels), **constraints)
 
 
 def _split_lists(

@@ -4,8 +4,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -139,7 +138,8 @@ class DecisionLog:
             *((None, None) if mask is None else _encode_mask(is_available, is_active)),
         )
         with self._lock:
-            with self._begin_transaction() as connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            with self._connection as connection:  # commits, or rolls back after an exception
                 query = "SELECT coalesce(max(round) + 1, 0) FROM rounds"
                 (index,) = connection.execute(query).fetchone()
                 catalog = self._update_catalog(index, problem, is_active)
@@ -193,12 +193,6 @@ class DecisionLog:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    @contextmanager
-    def _begin_transaction(self) -> Iterator[sqlite3.Connection]:
-        self._connection.execute("BEGIN IMMEDIATE")
-        with self._connection as connection:  # commits, or rolls back after an exception
-            yield connection
 
     def _update_catalog(self, index: int, problem: Problem, is_active: NDArray[Any]) -> _Catalog:
         """Record the arms that were added or retired before round `index`."""

@@ -11,7 +11,6 @@ from gorthaur_gym.offline.intervals import (
     TEST_TAIL_PROBABILITY,
     Estimate,
     Floats,
-    compute_effective_size,
     estimate_bounded_mean,
     estimate_weighted_mean,
 )
@@ -71,7 +70,9 @@ class WeightedRewards:
 
     @cached_property
     def effective_size(self) -> float:
-        return compute_effective_size(self.weights)
+        """(Σw)² / Σw²."""
+        weights = self.weights
+        return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
     @cached_property
     def weight_bias(self) -> float:

@@ -235,22 +235,21 @@ def read_log(
     slots = rows.reshape(len(rows), -1)
     has_positions = slate is None and position is not None
 
-    catalog = read_catalog(table, roles, slots, labels, lifetimes, encoding)
-    actions = pd.Index(catalog.labels).get_indexer(labels).astype(np.int32)[actions]
+    item_labels, masks = read_catalog(table, roles, slots, labels, lifetimes, encoding)
+    actions = pd.Index(item_labels).get_indexer(labels).astype(np.int32)[actions]
     is_masked = np.empty(len(table), bool)
-    is_masked[slots] = ~catalog.masks.find_available_actions(actions[slots])
+    is_masked[slots] = ~masks.find_available_actions(actions[slots])
     raise_for_rows(table, roles["action"], is_masked, "is not available in its round")
     round_actions, propensities = actions[rows], propensities[rows]
     round_actions.reshape(slots.shape)[:, 1:][slots[:, 1:] == slots[:, :1]] = NO_ACTION
     if "propensity" not in roles:
-        source_name = table.attrs["source"]
         propensities = build_uniform_propensities(
-            round_actions, catalog.masks, marginal, source_name
+            round_actions, masks, marginal, table.attrs["source"]
         )
 
     item_table, item_fields = read_side_table(items, "item", roles["action"], options), {}
     if item_table:
-        item_fields = encode_items(item_table, arm_labels or catalog.labels, options, list(table))
+        item_fields = encode_items(item_table, arm_labels or item_labels, options, list(table))
     columns = [*table, *(item_table.table if item_table else ())]
     ignored, categorical, tags = (
         match_columns(names, columns, table.attrs["source"])
@@ -265,7 +264,7 @@ def read_log(
     return Events(
         table=table.iloc[slots[:, 0]],
         actions=round_actions,
-        labels=catalog.labels,
+        labels=item_labels,
         rewards=rewards[rows],
         propensities=propensities,
         roles=roles,
@@ -278,7 +277,7 @@ def read_log(
         options=replace(options, categorical=categorical, tags=tags),
         item_fields=item_fields,
         user_ids=None if user is None else read_user_ids(table, roles["user"])[slots[:, 0]],
-        masks=catalog.masks,
+        masks=masks,
         marginal=marginal or has_positions,
         positions=read_positions(table, roles["position"])[rows] if has_positions else None,
     )

@@ -93,11 +93,6 @@ def add_user_error(
     return estimate.add_error(math.sqrt(max(excess, 0)) / len(values), int(user_count), lower_limit)
 
 
-def compute_effective_size(weights: Floats) -> float:
-    """Return the effective sample size (Σw)² / Σw²."""
-    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
-
-
 def _compute_quantile(values: Floats, weights: Floats, level: float) -> float:
     """Return a quantile of the Beta distribution with the Bayesian bootstrap's two moments."""
     total, mean = weights.sum(), float(np.average(values, weights=weights))
