@@ -229,22 +229,15 @@ def render_tabular(cells: Sequence[Sequence[str]], alignments: str) -> str:
 
 def add_caveat_columns(table: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     """Ensure that an exported table has the column `simulated`, and `notes` if there are any."""
-    table = _add_simulated_column(table, runs)
+    if "simulated" not in table:
+        envs = runs.loc[runs["simulated"], "env"].unique()
+        table = table.assign(simulated=table["env"].isin(envs) if "env" in table else len(envs) > 0)
     if "notes" in table or not list_notes(runs):
         return table
     keys = [name for name in ("env", "agent") if name in table]
     notes = runs.dropna(subset="notes").groupby(keys)["notes"]
     texts = notes.agg(lambda rows: "; ".join(dict.fromkeys("; ".join(rows).split("; "))))
     return table.join(texts, on=keys)
-
-
-def _add_simulated_column(table: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
-    """Ensure that an exported table identifies the rows that come from simulated data."""
-    if "simulated" in table:
-        return table
-    simulated_envs = runs.loc[runs["simulated"], "env"].unique()
-    simulated = table["env"].isin(simulated_envs) if "env" in table else len(simulated_envs) > 0
-    return table.assign(simulated=simulated)
 
 
 def _format_estimate(row: dict[str, Any], metric: MetricSpec, is_compact: bool) -> str:

@@ -163,9 +163,9 @@ def save_figure(figure: Figure, target: Path | IO[bytes], file_format: str, dpi:
         figure.savefig(target, format=file_format, dpi=dpi, metadata=metadata)
 
 
-def write_figure(figure: Figure, path: Path, dpi: int = 200) -> None:
+def write_figure(figure: Figure, path: Path) -> None:
     with atomic_store(path) as temporary_path:
-        save_figure(figure, temporary_path, path.suffix[1:], dpi)
+        save_figure(figure, temporary_path, path.suffix[1:])
 
 
 @contextmanager

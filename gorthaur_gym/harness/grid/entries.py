@@ -57,8 +57,16 @@ def make_agent_entry(label: str, agent: Agent, arguments: Mapping[str, Any]) -> 
             reset_copy.reset(Problem(2, 2, 100), seed=0)
             key = Fingerprint(agent, include_rng=False).digest + Fingerprint(reset_copy).digest
     settings = {"class": _get_class_path(agent), **to_json_value(arguments), **get_settings(agent)}
-    entry = GridEntry(label, key, agent, settings, modules, fingerprint.has_third_party_code)
-    return replace(entry, arguments=arguments, search_space=search_space)
+    return GridEntry(
+        label,
+        key,
+        agent,
+        settings,
+        modules,
+        fingerprint.has_third_party_code,
+        arguments=arguments,
+        search_space=search_space,
+    )
 
 
 def make_env_entry(label: str, env: gym.Env[Any, Any], options: Mapping[str, Any]) -> GridEntry:
@@ -83,13 +91,12 @@ def split_env_entry(entry: GridEntry) -> GridEntry:
     return replace(evaluation_env, spec=entry.spec, tuning_env=tuning_env)
 
 
-def attach_metrics(entry: GridEntry, metrics: Mapping[str, Any]) -> GridEntry:
-    """Add `metrics` to an agent entry, and their code to its key."""
-    fingerprint = Fingerprint(entry.key, sorted(metrics.items()))
+def extend_key(entry: GridEntry, *values: Any) -> GridEntry:
+    """Return `entry` with the state and the code of `values` added to its key."""
+    fingerprint = Fingerprint(entry.key, *values)
     return replace(
         entry,
         key=fingerprint.digest,
-        metrics=metrics,
         user_modules=entry.user_modules | fingerprint.user_modules,
         is_third_party=entry.is_third_party or fingerprint.has_third_party_code,
     )

@@ -14,8 +14,8 @@ from gorthaur_gym.core.validation import check_count, check_number
 from gorthaur_gym.envs.scenario import MAX_HORIZON
 from gorthaur_gym.harness.grid.entries import (
     GridEntry,
-    attach_metrics,
     disambiguate_labels,
+    extend_key,
     make_agent_entry,
     make_env_entry,
     split_env_entry,
@@ -101,7 +101,10 @@ class Grid:
         self.envs = disambiguate_labels(env_entries)
         self.metrics = validate_metrics(metrics, [env.instance for env in self.envs])
         if self.metrics:
-            self.agents = [attach_metrics(agent, self.metrics) for agent in self.agents]
+            self.agents = [
+                replace(extend_key(agent, sorted(self.metrics.items())), metrics=self.metrics)
+                for agent in self.agents
+            ]
         # Tuning fills these, by environment label and agent label.
         self.tuned_agents: dict[tuple[str, str], GridEntry] = {}
         self.skipped_pairs: dict[tuple[str, str], str] = {}
@@ -173,9 +176,10 @@ def _parse_seeds(text: str) -> int | list[int]:
 
 def _list_specs(entry_type: str, specs: Any) -> list[tuple[str | None, Any]]:
     """Return (label or None, spec) pairs, with parameter grids expanded."""
-    pairs: Iterable[tuple[str | None, Any]]
     if isinstance(specs, Mapping):
-        pairs = ((str(label), spec) for label, spec in specs.items())
+        pairs: Iterable[tuple[str | None, Any]] = (
+            (str(label), spec) for label, spec in specs.items()
+        )
     elif isinstance(specs, str) or not isinstance(specs, Iterable):
         pairs = [(None, specs)]
     else:

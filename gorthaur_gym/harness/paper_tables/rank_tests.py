@@ -13,8 +13,11 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from gorthaur_gym.harness.simulation.metric import Metric
-from gorthaur_gym.harness.statistics import SIGNIFICANCE_LEVEL, apply_holm_correction
-from gorthaur_gym.harness.statistics.inference import merge_ties
+from gorthaur_gym.harness.statistics.inference import (
+    SIGNIFICANCE_LEVEL,
+    apply_holm_correction,
+    merge_ties,
+)
 from gorthaur_gym.harness.statistics.rankings import compute_gains, select_pairs
 from gorthaur_gym.harness.statistics.runs import select_metrics
 

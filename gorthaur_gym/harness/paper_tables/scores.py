@@ -19,7 +19,7 @@ from gorthaur_gym.harness.simulation.metric import Metric
 from gorthaur_gym.harness.simulation.result import LEAVING_NOTE, TRAINED_NOTE
 from gorthaur_gym.harness.statistics.inference import SEEDS_AND_USERS, merge_ties
 from gorthaur_gym.harness.statistics.rankings import estimate_groups
-from gorthaur_gym.harness.statistics.runs import select_metrics
+from gorthaur_gym.harness.statistics.runs import prepare_runs, select_metrics
 
 _KEYS = ["env", "agent"]
 _SCORE_COLUMNS = [
@@ -65,7 +65,7 @@ def compute_scores(runs: pd.DataFrame, metric: str | Metric | None = None) -> pd
     Raises:
         ValueError: `metric` is unknown or has no direction, or two rows are the same run.
     """
-    runs = statistics.prepare_runs(runs, metric)
+    runs = prepare_runs(runs, metric)
     metrics, tests = select_metrics(runs, metric), statistics.paired_tests(runs, metric)
     tables = [
         _compute_env_scores(env_runs, tests[tests["env"] == env], metrics[env]).assign(env=env)

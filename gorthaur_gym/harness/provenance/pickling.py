@@ -6,6 +6,7 @@ import sys
 import threading
 from annotationlib import Format, ForwardRef, get_annotations
 from collections.abc import Set
+from contextlib import ExitStack
 from functools import lru_cache
 from pkgutil import resolve_name
 from types import FunctionType
@@ -21,16 +22,12 @@ _pickling_lock = threading.RLock()  # cloudpickle's registry and the annotations
 
 def pickle_with_code(instance: Any, modules: Set[str] = frozenset()) -> bytes:
     """Pickle `instance`, with the code from `__main__` and from `modules` included by value."""
-    with _pickling_lock:
-        names = modules - cloudpickle.list_registry_pickle_by_value()
-        loaded_modules = [sys.modules[name] for name in names if name in sys.modules]
-        for module in loaded_modules:
-            cloudpickle.register_pickle_by_value(module)
-        try:
-            _Pickler(file := io.BytesIO()).dump(instance)
-        finally:
-            for module in loaded_modules:
-                cloudpickle.unregister_pickle_by_value(module)
+    with _pickling_lock, ExitStack() as stack:
+        for name in modules - cloudpickle.list_registry_pickle_by_value():
+            if module := sys.modules.get(name):
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        _Pickler(file := io.BytesIO()).dump(instance)
     return file.getvalue()
 
 

@@ -11,8 +11,14 @@ from gorthaur_gym.core.validation import check_number
 from gorthaur_gym.harness.results.tables import get_primary_metrics
 from gorthaur_gym.harness.results.user_residuals import decode_user_residuals
 from gorthaur_gym.harness.simulation.metric import Metric
-from gorthaur_gym.harness.statistics import inference
-from gorthaur_gym.harness.statistics.inference import SIGNIFICANCE_LEVEL, merge_ties
+from gorthaur_gym.harness.statistics.inference import (
+    SIGNIFICANCE_LEVEL,
+    apply_holm_correction,
+    compute_tolerance,
+    estimate_columns,
+    merge_ties,
+    run_t_tests,
+)
 from gorthaur_gym.harness.statistics.runs import (
     get_metric_columns,
     get_metrics,
@@ -77,7 +83,7 @@ def estimate_groups(runs: pd.DataFrame, names: list[str], groups: list[Any]) -> 
     """Return `estimate_columns` as (groups, names) arrays. A group is the indices of its runs."""
     values, texts = runs[names].to_numpy(float), _get_residual_texts(runs)
     estimates = [
-        inference.estimate_columns(values[indices], decode_user_residuals(texts[indices], names))
+        estimate_columns(values[indices], decode_user_residuals(texts[indices], names))
         for indices in groups
     ]
     return {
@@ -129,16 +135,14 @@ def _test_pairs(runs: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     indices[seed_indices, agents.get_indexer(runs["agent"])] = np.arange(len(runs))
     values = np.append(runs[metric.name].to_numpy(float), np.nan)[indices]
     residuals = decode_user_residuals([*_get_residual_texts(runs), None], [metric.name])[indices, 0]
-    tables, tolerance = [], inference.compute_tolerance(values)
+    tables, tolerance = [], compute_tolerance(values)
     for first in np.unique(select_pairs(len(agents))[0]):
         differences = values[:, [first]] - values[:, first + 1 :]
         differences[abs(differences) <= tolerance] = 0
-        tests = inference.run_t_tests(
-            differences, residuals[:, [first]] - residuals[:, first + 1 :]
-        )
+        tests = run_t_tests(differences, residuals[:, [first]] - residuals[:, first + 1 :])
         tables.append(pd.DataFrame({"agent": agents[first], "other": agents[first + 1 :], **tests}))
     table = pd.concat(tables, ignore_index=True)
-    p_holm = inference.apply_holm_correction(table["p"], math.comb(len(agents), 2) - len(table))
+    p_holm = apply_holm_correction(table["p"], math.comb(len(agents), 2) - len(table))
     return table.assign(p_holm=p_holm, ranked_by=metric.name)
 
 

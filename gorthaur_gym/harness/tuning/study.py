@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Any
 
 from gorthaur_gym.core.agent import Problem
-from gorthaur_gym.harness.grid.entries import GridEntry
+from gorthaur_gym.harness.grid.entries import GridEntry, extend_key
 from gorthaur_gym.harness.grid.tasks import Task
 from gorthaur_gym.harness.grid.tuning_options import TuningOptions
 from gorthaur_gym.harness.provenance.fingerprint import Fingerprint
@@ -21,7 +21,7 @@ from gorthaur_gym.harness.results.rows import make_failure_row
 from gorthaur_gym.harness.results.schema import RunRow
 from gorthaur_gym.harness.simulation.metric import Metric
 from gorthaur_gym.harness.tuning.confirmation import select_trial
-from gorthaur_gym.harness.tuning.journal import Journal, Record
+from gorthaur_gym.harness.tuning.journal import Record, append_record, read_records
 from gorthaur_gym.harness.tuning.search import Search, Trial
 from gorthaur_gym.harness.tuning.space import Space
 from gorthaur_gym.harness.tuning.template import AgentTemplate
@@ -61,13 +61,7 @@ class Study:
             run_options["holdout"] = 0.0  # otherwise, trials hold out some of the tuning users
         self._tuning_env = replace(env.tuning_env, key=tuning_key, run_options=run_options)
         self._template, self.space = _resolve_space(env, agent)
-        fingerprint = Fingerprint(agent.key, self.space.describe(), self.space.choices, metric.name)
-        self.agent = replace(
-            agent,
-            key=fingerprint.digest,
-            user_modules=agent.user_modules | fingerprint.user_modules,
-            is_third_party=agent.is_third_party or fingerprint.has_third_party_code,
-        )
+        self.agent = extend_key(agent, self.space.describe(), self.space.choices, metric.name)
         defaults = {name: self._template.get_value(name) for name in self.space.distributions}
         # Without a space, one trial finds out whether the agent accepts real-valued contexts.
         dataset = getattr(env.instance.unwrapped, "dataset", None)
@@ -76,15 +70,12 @@ class Study:
         self._search = Search(
             self.space, defaults, self.trial_count, options.tuning_seed, metric.sign
         )
+        self.trials = self._search.trials  # each batch extends this list
         self._records: dict[tuple[str, int], Record] = {}
         self._stored_records: dict[str, Record] = {}
-        self._journal = Journal(None)
+        self._journal_path: Path | None = None
         self._baseline_digests: list[str | None] = []
         self._is_verified = False
-
-    @property
-    def trials(self) -> list[Trial]:
-        return self._search.trials
 
     @property
     def incompatibility(self) -> str | None:
@@ -95,9 +86,9 @@ class Study:
     def open_journal(self, directory: Path, hash_files: Callable[[list[str]], FileDigests]) -> None:
         """Store the runs in `directory`, and reuse those whose input files are unchanged."""
         name = Fingerprint(self._tuning_env.key, self.agent.key).digest
-        self._journal = Journal(directory / "tuning" / f"{name}.log")
+        self._journal_path = directory / "tuning" / f"{name}.log"
         self._is_verified = self.env.is_third_party or self.agent.is_third_party
-        records = self._journal.read_records()
+        records = read_records(self._journal_path)
         files = {key: json.loads(r.get("input_files") or "{}") for key, r in records.items()}
         paths = list({path for digests in files.values() for path in digests})
         current = hash_files(paths).items() if paths else {}.items()
@@ -157,7 +148,8 @@ class Study:
     def record_run(self, task: Task, row: RunRow) -> None:
         record = {name: value for name, value in row.items() if name != "versions"}
         self._records[task.agent.key, task.seed] = record
-        self._journal.append_record(f"{task.agent.key}-{task.seed}", record)
+        if self._journal_path:
+            append_record(self._journal_path, f"{task.agent.key}-{task.seed}", record)
 
     def build_agent(self, trial: Trial) -> Any:
         if trial.parameters is not None:
