@@ -97,15 +97,19 @@ class MABWiserAgent(Adapter):
     def _restore_learner(self, problem: Problem, rng: Generator, state: State) -> Learner:
         # Unpickled arrays may be read-only.
         needs_feedback, sums = deepcopy((state["needs_feedback"], state["unscaled_sums"]))
-        flags = self._is_bernoulli(), self._needs_feedback_for_each_arm()
-        return MABWiserLearner(problem, rng, state["mab"], needs_feedback, sums, *flags)
+        settings = self._settings
+        return MABWiserLearner(
+            problem,
+            rng,
+            state["mab"],
+            needs_feedback,
+            sums,
+            is_bernoulli=settings["policy"] == "ThompsonSampling" and settings["binarizer"] is None,
+            tries_new_arms=self._needs_feedback_for_each_arm(),
+        )
 
     def _has_closed_form(self) -> bool:
         return self._settings["policy"] in _DETERMINISTIC_POLICIES
-
-    def _is_bernoulli(self) -> bool:
-        settings = self._settings
-        return settings["policy"] == "ThompsonSampling" and settings["binarizer"] is None
 
     def _needs_feedback_for_each_arm(self) -> bool:
         """Return whether the policy scores an arm without data wrongly, and may never select it."""

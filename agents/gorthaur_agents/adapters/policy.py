@@ -111,12 +111,11 @@ class AgentPolicy:
     @cached_property
     def _scenarios(self) -> list[Any]:
         """The scenario of each environment, or [] if they are not table environments."""
-        env = self.env
         if not self._has_attribute("get_snapshot"):
             return []
-        if isinstance(env, gym.Env):
-            return [env.get_wrapper_attr("scenario")]
-        return env.get_attr("scenario")
+        if isinstance(self.env, gym.Env):
+            return [self.env.get_wrapper_attr("scenario")]
+        return self.env.get_attr("scenario")
 
     def _has_attribute(self, name: str) -> bool:
         env = self.env

@@ -108,8 +108,7 @@ class VowpalWabbitAgent(Adapter):
                 raise ValueError("max_degree cannot be changed in the model after -i")
             settings["max_degree"] = max_degree
         super().__init__(settings, defaults, initial_model)
-        if initial_model is not None:
-            self.is_pretrained = True
+        self.is_pretrained = initial_model is not None
         self._validate_settings(arm_features=np.eye(2))
 
     @property

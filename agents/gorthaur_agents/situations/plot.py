@@ -15,15 +15,15 @@ from gorthaur_gym.plotting.style import (
 )
 
 
+@use_report_style()
 def plot_calibration(calibration: Calibration, rounds: Ints, epsilons: Floats) -> Figure:
-    with use_report_style():
-        figure = Figure((2 * FIGURE_WIDTH, 3.2), layout="constrained")
-        density_axes, epsilon_axes = figure.subplots(1, 2)
-        _draw_densities(density_axes, calibration)
-        epsilon_axes.plot(rounds, epsilons, color=PALETTE[0])
-        epsilon_axes.set(title="ε over time, mean over observed situations", ylim=(-0.02, 1.02))
-        epsilon_axes.set_ylabel("probability of exploiting")
-        format_rounds_axis(epsilon_axes, int(rounds.max(initial=1)))
+    figure = Figure((2 * FIGURE_WIDTH, 3.2), layout="constrained")
+    density_axes, epsilon_axes = figure.subplots(1, 2)
+    _draw_densities(density_axes, calibration)
+    epsilon_axes.plot(rounds, epsilons, color=PALETTE[0])
+    epsilon_axes.set(title="ε over time, mean over observed situations", ylim=(-0.02, 1.02))
+    epsilon_axes.set_ylabel("probability of exploiting")
+    format_rounds_axis(epsilon_axes, int(rounds.max(initial=1)))
     return figure
 
 

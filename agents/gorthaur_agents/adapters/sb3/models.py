@@ -32,15 +32,14 @@ def isolate_global_state(rng: Generator) -> Iterator[None]:
 
     One thread is faster on networks this small, and makes floating-point sums reproducible.
     """
-    with _GLOBAL_STATE_LOCK:
+    with _GLOBAL_STATE_LOCK, torch.enable_grad():
         numpy_state, torch_state = np.random.get_state(legacy=False), torch.get_rng_state()  # noqa: NPY002
         thread_count, seed = torch.get_num_threads(), sample_seed(rng)
         try:
             np.random.seed(seed)  # noqa: NPY002
             torch.default_generator.manual_seed(seed)
             torch.set_num_threads(1)
-            with torch.enable_grad():
-                yield
+            yield
         finally:
             np.random.set_state(numpy_state)  # noqa: NPY002
             torch.set_rng_state(torch_state)
