@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -47,12 +48,8 @@ _READ_OPTIONS: dict[str, tuple[Any, ...]] = {
 }
 
 
-def _add_read_options(command: Callable[..., None]) -> Callable[..., None]:
-    return add_options(command, "read_options", _READ_OPTIONS)
-
-
 @app.command("replay")
-@_add_read_options
+@partial(add_options, parameter_name="read_options", definitions=_READ_OPTIONS)
 def replay_log(
     log: Annotated[str, typer.Argument(help="CSV, Parquet or Excel file, or a DecisionLog.")],
     agents: Annotated[

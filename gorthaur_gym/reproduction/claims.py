@@ -66,11 +66,14 @@ def list_comparisons(wheel: str) -> list[Comparison]:
     for env, metric in product(VARIANT_ENVS, _METRICS):
         comparisons.append(compare_selectors(2, env, metric, False, exp3_wins=True))
         comparisons.append(compare_selectors(3, env, metric, True, env not in SENSOR_LOSS_ENVS))
-    for env in VARIANT_ENVS:
-        comparisons.append(compare_selectors(4, env, _EARLY_ACCURACY, True, exp3_wins=False))
-    for env, selector in product(ENVS, (EXP3, wheel)):
-        if env != JESTER:
-            comparisons.append(compare_sharing(env, selector))
+    comparisons += [
+        compare_selectors(4, env, _EARLY_ACCURACY, True, exp3_wins=False) for env in VARIANT_ENVS
+    ]
+    comparisons += [
+        compare_sharing(env, selector)
+        for env, selector in product(ENVS, (EXP3, wheel))
+        if env != JESTER
+    ]
     return sorted(comparisons, key=lambda comparison: comparison.claim)
 
 

@@ -2,8 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
-from itertools import batched, product
+from itertools import batched, pairwise, product
 from typing import NamedTuple
 
 from gorthaur_gym.harness.escaping import add_latex_definitions, escape_latex
@@ -46,7 +45,7 @@ def render_latex(table: Table, name: str) -> str:
     widths = [max(cell.width for cell in column) for column in zip(header, *rows, strict=True)]
     column_groups = [range(label_count, len(widths))]
     if label_count == 1:  # a matrix; in the other tables, the columns belong together
-        column_groups = list(_split_evenly(widths[1:], _PAGE_WIDTH - widths[0], start=1))
+        column_groups = _split_evenly(widths[1:], _PAGE_WIDTH - widths[0], start=1)
     heights = [max(len(cell.lines) for cell in row) for row in rows]
     parts = list(product(column_groups, _split_evenly(heights, _MAX_LINES)))
     is_narrow = len(parts) == 1 and sum(widths) <= _COLUMN_WIDTH
@@ -70,8 +69,8 @@ def render_latex(table: Table, name: str) -> str:
     return "% Requires \\usepackage{booktabs,graphicx}\n" + add_latex_definitions(body)
 
 
-def _split_evenly(sizes: list[int], capacity: int, start: int = 0) -> Iterator[range]:
-    """Yield the fewest ranges of indices whose `sizes` fit `capacity`, with similar totals."""
+def _split_evenly(sizes: list[int], capacity: int, start: int = 0) -> list[range]:
+    """Return the fewest ranges of indices whose `sizes` fit `capacity`, with similar totals."""
 
     def find_starts(limit: int) -> list[int]:
         starts, total = [0], 0
@@ -85,8 +84,7 @@ def _split_evenly(sizes: list[int], capacity: int, start: int = 0) -> Iterator[r
     starts = find_starts(capacity)
     while capacity > 1 and len(tighter := find_starts(capacity - 1)) == len(starts):
         starts, capacity = tighter, capacity - 1
-    for first, end in zip(starts, [*starts[1:], len(sizes)], strict=True):
-        yield range(start + first, start + end)
+    return [range(start + first, start + end) for first, end in pairwise([*starts, len(sizes)])]
 
 
 def _wrap_text(text: str, width: int) -> list[str]:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gorthaur_gym.harness import statistics
 from gorthaur_gym.harness.export import add_caveat_columns, list_notes, list_tuned_settings
 from gorthaur_gym.harness.paper_tables.table import (
     Cell,
@@ -18,7 +17,7 @@ from gorthaur_gym.harness.paper_tables.table import (
 from gorthaur_gym.harness.simulation.metric import Metric
 from gorthaur_gym.harness.simulation.result import LEAVING_NOTE, TRAINED_NOTE
 from gorthaur_gym.harness.statistics.inference import SEEDS_AND_USERS, merge_ties
-from gorthaur_gym.harness.statistics.rankings import estimate_groups
+from gorthaur_gym.harness.statistics.rankings import estimate_groups, paired_tests
 from gorthaur_gym.harness.statistics.runs import prepare_runs, select_metrics
 
 _KEYS = ["env", "agent"]
@@ -66,7 +65,7 @@ def compute_scores(runs: pd.DataFrame, metric: str | Metric | None = None) -> pd
         ValueError: `metric` is unknown or has no direction, or two rows are the same run.
     """
     runs = prepare_runs(runs, metric)
-    metrics, tests = select_metrics(runs, metric), statistics.paired_tests(runs, metric)
+    metrics, tests = select_metrics(runs, metric), paired_tests(runs, metric)
     tables = [
         _compute_env_scores(env_runs, tests[tests["env"] == env], metrics[env]).assign(env=env)
         for env, env_runs in runs.groupby("env", sort=False, observed=True)

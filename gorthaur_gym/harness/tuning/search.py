@@ -88,8 +88,17 @@ class Search:
         return [trial for _, trial in self._pending]
 
     def tell_batch(self) -> None:
-        if len(self.trials) == 1:
-            self._add_default_trial(self.trials[0])
+        default = self.trials[0]
+        if len(self.trials) == 1 and default.value is not None:
+            with suppress(ValueError):  # a default may lie outside the space, as "auto" does
+                self._study.add_trial(
+                    optuna.trial.create_trial(
+                        value=self._sign * default.value,
+                        params=self._space.to_parameters(default.settings),
+                        distributions=self._space.distributions,
+                        constraints={_CONSTRAINT: default.target_shortfall or 0.0},
+                    )
+                )
         for sample, trial in self._pending:
             if trial.value is None:
                 # The sampler ignores failed trials, but avoids the region of infeasible ones.
@@ -99,15 +108,3 @@ class Search:
                 sample.set_constraint(_CONSTRAINT, trial.target_shortfall or 0.0)
                 self._study.tell(sample, self._sign * trial.value)
         self._pending = []
-
-    def _add_default_trial(self, trial: Trial) -> None:
-        if trial.value is not None:
-            with suppress(ValueError):  # a default may lie outside the space, as "auto" does
-                self._study.add_trial(
-                    optuna.trial.create_trial(
-                        value=self._sign * trial.value,
-                        params=self._space.to_parameters(trial.settings),
-                        distributions=self._space.distributions,
-                        constraints={_CONSTRAINT: trial.target_shortfall or 0.0},
-                    )
-                )

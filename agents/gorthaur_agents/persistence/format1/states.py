@@ -68,10 +68,6 @@ def _convert_sw_linucb(state: Any, agent: Any) -> Parameters:
     return _convert_linear(state, agent) | {"recent_arms": arms[arms >= 0]}
 
 
-def _convert_thompson(state: Any, agent: Any) -> Parameters:
-    return {"rng": state.picker.rng, "successes": state.successes, "failures": state.failures}
-
-
 def _convert_exp3(state: Any, agent: Any) -> Parameters:
     weights, propensities = {"logs": state.weights.logs}, _convert_draws(state.draws)
     return {"rng": state.rng, "weights": weights, "propensities": propensities}
@@ -164,8 +160,11 @@ _CONVERTERS: dict[type, Callable[[Any, Any], Parameters]] = {
         "round_count": state.rounds,
         "pull_counts": state.pulls,
     },
-    agents.ThompsonSampling: _convert_thompson,
-    agents.ForgettingThompsonSampling: _convert_thompson,
+    agents.ThompsonSampling: lambda state, agent: {
+        "rng": state.picker.rng,
+        "successes": state.successes,
+        "failures": state.failures,
+    },
     agents.EXP3: _convert_exp3,
     agents.EXP4P: lambda state, agent: (
         _convert_exp3(state, agent) | {"round_count": state.rounds, "conditions": state.tests}
