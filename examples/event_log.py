@@ -1,5 +1,7 @@
 """From an event log and a catalogue with tags to a report, in one command.
 
+The log has times, so its last fifth is replayed visit by visit.
+
 The script writes three simulated CSV files to simulated-shop/, and then prints and runs the
 command. For your own files, change the paths and omit --simulated.
 """
@@ -14,10 +16,10 @@ import pandas as pd
 
 COMMAND = """
 gorthaur bench --env simulated-shop/events.csv --simulated
-    --event-rewards view=0,click=1,purchase=1 --unrated masked
+    --event-rewards view=0,click=1,purchase=1
     --items simulated-shop/catalogue.csv --users simulated-shop/users.csv
     --agent linucb --agent hybrid-linucb --agent gorthaur-target
-    --seeds 3 --horizon 3000 --jobs 1 --out simulated-shop/results --report
+    --seeds 3 --jobs 1 --out simulated-shop/results --report
 """
 TAGS = np.array(["books", "cooking", "games", "garden", "music", "sport"])
 REGIONS = np.array(["east", "north", "south", "west"])

@@ -1,5 +1,6 @@
 """`gorthaur bench`."""
 
+import json
 import logging
 import sys
 from pathlib import Path
@@ -12,11 +13,13 @@ from gorthaur_gym.cli.dataset_options import add_dataset_options, format_option
 from gorthaur_gym.cli.env_options import (
     ArrivalOrderOption,
     ExposeUserIdOption,
+    ProtocolOption,
     add_protocol_options,
     drop_unset,
 )
 from gorthaur_gym.cli.report import generate_report
 from gorthaur_gym.datasets.user_files import is_data_file
+from gorthaur_gym.envs.named_protocols import get_default_protocol, infer_protocol_name
 
 if TYPE_CHECKING:
     from gorthaur_gym.harness.results.tables import Results
@@ -58,6 +61,7 @@ def run_benchmark(
     drift: Annotated[
         list[str] | None, typer.Option(help="Drift, as name:key=value,... Repeatable.")
     ] = None,
+    protocol: ProtocolOption = None,
     arrival_order: ArrivalOrderOption = None,
     expose_user_id: ExposeUserIdOption = None,
     delay: Annotated[int | None, typer.Option(help="Feedback delay in rounds.")] = None,
@@ -103,6 +107,7 @@ def run_benchmark(
         raise ValueError(
             "specify at least one --env and one --agent, or a TOML file that lists them"
         )
+    dataset_options |= drop_unset(protocol=protocol)
     if dataset_options and not any("data" in spec for spec in arguments["envs"]):
         option = format_option(next(iter(dataset_options)))
         raise ValueError(f"{option} needs a data file as an environment")
@@ -117,8 +122,12 @@ def run_benchmark(
         spec | env_overrides | (dataset_options if "data" in spec else {})
         for spec in arguments["envs"]
     ]
+    for spec in arguments["envs"]:
+        grid_options = spec["grid"] if isinstance(spec.get("grid"), dict) else {}
+        if "data" in (option_names := {*spec, *grid_options}) and "protocol" not in option_names:
+            spec["protocol"] = get_default_protocol(option_names, arguments.get("holdout"))
 
-    results = run_grid_interruptibly(**arguments)
+    results = run_grid_interruptibly(**arguments, adds_references=True)
     metric = arguments.get("tuning_metric")
     if arguments.get("tuning_trials"):
         _print_tuning(results, metric)
@@ -201,15 +210,20 @@ def _print_tuning(results: Results, metric: str | None) -> None:
 
 
 def _print_results(results: Results, output_directory: Path | str) -> None:
-    from gorthaur_gym.harness.export import format_leaderboard
+    from gorthaur_gym.harness.export import format_env_title, format_leaderboard
 
     leaderboard = format_leaderboard(results.runs, is_compact=True)
+    protocols = {  # of the data files, by title
+        format_env_title(env, runs, "simulated"): f", {infer_protocol_name(settings)} protocol"
+        for env, runs in results.runs.groupby("env")
+        if (settings := json.loads(runs["env_settings"].iloc[0]))["id"] == "Table-v0"
+    }
     for env, rows in leaderboard.groupby("environment", sort=False):
         seed_counts, uncertainties = (
             " or ".join(sorted(set(rows[name]) - {""})) for name in ("seeds", "± and p cover")
         )
         title = (
-            f"{env}, seeds: {seed_counts}\n"
+            f"{env}, seeds: {seed_counts}{protocols.get(env, '')}\n"
             f"Ranked by {rows['ranked by'].iloc[0]}; ± and p cover {uncertainties}"
         )
         hidden = ["environment", "ranked by", "± and p cover", *["seeds"] * seed_counts.isdigit()]

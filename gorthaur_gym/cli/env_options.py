@@ -11,7 +11,14 @@ from gorthaur_gym.envs.protocol import Protocol
 
 ArrivalOrderOption = Annotated[
     str | None,
-    typer.Option(help="Order of the rows: sample, shuffle or time. Default: the environment's."),
+    typer.Option(help="Order of the rows: sample, shuffle, time or visits."),
+]
+ProtocolOption = Annotated[
+    str | None,
+    typer.Option(
+        help="For a data file: history, cold-start, paper, or auto (history if it has times, else "
+        "cold-start). Default: auto, or paper with another protocol option, --drift or --holdout."
+    ),
 ]
 ExposeUserIdOption = Annotated[
     bool | None, typer.Option(help="Pass each user's id to the agent. Default: the environment's.")

@@ -10,12 +10,18 @@ from gorthaur_gym.cli.dataset_options import add_dataset_options, format_option
 from gorthaur_gym.cli.env_options import (
     ArrivalOrderOption,
     ExposeUserIdOption,
+    ProtocolOption,
     add_protocol_options,
     drop_unset,
 )
 from gorthaur_gym.core.registry import make_agent, make_env
 from gorthaur_gym.datasets.user_files import is_data_file, load_user_dataset
 from gorthaur_gym.envs.drifts.registry import make_drift
+from gorthaur_gym.envs.named_protocols import (
+    build_protocol_options,
+    get_default_protocol,
+    infer_protocol_name,
+)
 from gorthaur_gym.harness.simulation.result import IDENTITY_FIELDS, Result
 from gorthaur_gym.harness.simulation.run import run
 
@@ -39,6 +45,7 @@ def run_agent(
     drift: Annotated[
         list[str] | None, typer.Option(help="Drift, as name:key=value,... Repeatable.")
     ] = None,
+    protocol: ProtocolOption = None,
     arrival_order: ArrivalOrderOption = None,
     expose_user_id: ExposeUserIdOption = None,
     delay: Annotated[int, typer.Option(help="Feedback delay in rounds.")] = 0,
@@ -57,11 +64,15 @@ def run_agent(
     if drift:
         env_options["drifts"] = [make_drift(spec) for spec in drift]
     if is_data_file(env):
-        env, env_options["dataset"] = "Table-v0", load_user_dataset(env, **dataset_options)
+        protocol = protocol or get_default_protocol(env_options | dataset_options, holdout)
+        env, dataset = "Table-v0", load_user_dataset(env, **dataset_options)
+        defaults = build_protocol_options(protocol, dataset, has_labels="label" in dataset_options)
+        env_options = defaults | env_options | {"dataset": dataset}
+        protocol = infer_protocol_name(env_options)
     elif env == "Table-v0":
         raise ValueError("pass a data file instead of Table-v0, as in: gorthaur run ratings.csv")
-    elif dataset_options:
-        option = format_option(next(iter(dataset_options)))
+    elif dataset_options or protocol:
+        option = format_option(next(iter(dataset_options), "protocol"))
         raise ValueError(f"{option} needs a data file, and {env!r} is not one")
     result = run(
         make_env(env, **env_options),
@@ -74,17 +85,19 @@ def run_agent(
         engine=engine,
     )
     if as_json:
+        summary = result.summary() | drop_unset(protocol=protocol)
         tables = {"members": result.get_member_rows(), "phases": result.get_phase_rows()}
         records = {name: list(map(_replace_nan_with_none, rows)) for name, rows in tables.items()}
-        print(json.dumps(_replace_nan_with_none(result.summary()) | records, indent=2))
+        print(json.dumps(_replace_nan_with_none(summary) | records, indent=2))
     else:
-        _print_result(result)
+        _print_result(result, protocol)
 
 
-def _print_result(result: Result) -> None:
+def _print_result(result: Result, protocol: str | None) -> None:
     create_console().print(
         f"{result.agent} on {result.env}{' (simulated data)' if result.simulated else ''}: "
-        f"{len(result.actions):,} rounds, seed {result.seed}, {result.engine} loop",
+        f"{len(result.actions):,} rounds, seed {result.seed}, {result.engine} loop"
+        + (f", {protocol} protocol" if protocol else ""),
         style="bold",
     )
     metrics = {key: value for key, value in result.summary().items() if key not in IDENTITY_FIELDS}

@@ -66,16 +66,24 @@ class WarmStartData:
         Yields:
             A row's context, its user id or None, its known arms and their rewards.
         """
-        row_count, arm_count = self.rewards.shape
+        (row_count, arm_count), masks = self.rewards.shape, self.offered
         rng, fraction = np.random.default_rng(0), min(max_pair_count / max(self.pair_count, 1), 1)
         for row in rng.permutation(row_count):
-            known = arm_count if self.offered is None else self.offered[row].nonzero()[-1]
-            size = rng.binomial(arm_count if self.offered is None else len(known), fraction)
+            known = arm_count if masks is None else np.flatnonzero(_get_dense_row(masks, row))
+            size = rng.binomial(arm_count if masks is None else len(known), fraction)
             if size:
                 arms = rng.choice(known, size, replace=False).astype(np.intp)
-                rewards = np.asarray(self.rewards[np.full(size, row), arms], float)
+                rewards = _get_dense_row(self.rewards, row)[arms].astype(float)
                 user_id = None if self.user_ids is None else self.user_ids[row]
                 yield self.contexts[row], user_id, arms, rewards
+
+
+def _get_dense_row(matrix: Any, row: int) -> NDArray[Any]:
+    """Return a row of a dense or CSR matrix, without the overhead of SciPy's indexing."""
+    if isinstance(matrix, np.ndarray):
+        return matrix[row]
+    entries = slice(matrix.indptr[row], matrix.indptr[row + 1])
+    return np.bincount(matrix.indices[entries], matrix.data[entries], matrix.shape[1])
 
 
 def reset_agent(agent: Any, problem: Any, seed: int | None) -> None:

@@ -302,8 +302,9 @@ class Dataset:
     @cached_property
     def events(self) -> Events | None:
         """The ratings or events in time order, or None if they have no timestamps."""
-        log = self.event_log
-        return log and log.sort_by_time().build_events(self.user_ids, self.user_hashes)
+        if self.event_log is None:
+            return None
+        return self.event_log.sort_by_time().build_events(self.user_ids, self.user_hashes)
 
     @cached_property
     def checksum(self) -> str:

@@ -65,7 +65,8 @@ def _compute_event_rewards(
         order = interactions.times.argsort(kind="stable")
         pairs = [interactions.row_codes[order], interactions.items.codes[order]]
         totals = pd.Series(values[order], order).groupby(pairs).cumsum()
-        values = totals.sort_index().to_numpy().round(12)
+        # A negative entry, such as a return, is no reward even if the total stays high.
+        return (totals.sort_index().to_numpy().round(12) >= threshold) & (values > 0)
     return values if threshold is None else values >= threshold
 
 

@@ -14,6 +14,7 @@ from gorthaur_gym.core.wrappers import limit_horizon
 from gorthaur_gym.datasets.dataset import Dataset
 from gorthaur_gym.envs.drifts import DocumentLife, Drift, PopulationShift, SensorLoss
 from gorthaur_gym.envs.drifts.registry import make_drifts
+from gorthaur_gym.envs.named_protocols import COLD_START, HISTORY
 from gorthaur_gym.envs.protocol import PROTOCOL_OPTIONS, Fatigue, Protocol
 from gorthaur_gym.envs.scenario import MAX_HORIZON
 from gorthaur_gym.envs.table import TableEnv
@@ -55,8 +56,6 @@ _make_movielens = partial(
     synthetic_loader="simulated.movielens:load_dataset",
     expose_user_id=True,
 )
-_COLD_START = Protocol(allow_repeats=False, episode_length=40, warm_start_fraction=0.8)
-HISTORY = Protocol(allow_repeats=False, slate_size=10, warm_start_fraction=0.8)
 _make_history = partial(
     Preset, horizon=MAX_HORIZON, arrival_order="visits", expose_user_id=True, protocol=HISTORY
 )
@@ -100,12 +99,12 @@ PRESETS = {
         horizon=100_000,
     ),
     "MovieLens-ColdStart-v0": _make_movielens(
-        "40 rounds with each new user", arrival_order="shuffle", protocol=_COLD_START
+        "40 rounds with each new user", arrival_order="shuffle", protocol=COLD_START
     ),
     "MovieLens-Fatigue-v0": _make_movielens(
         "New users who leave when genres repeat; leaving is simulated",
         arrival_order="shuffle",
-        protocol=replace(_COLD_START, episode_length=30, fatigue=Fatigue(4, 1)),
+        protocol=replace(COLD_START, episode_length=30, fatigue=Fatigue(4, 1)),
     ),
     "MovieLens-Slate-v0": _make_movielens(
         "Slates of 10 films, without repeats",
@@ -118,7 +117,7 @@ PRESETS = {
         horizon=100_000,
         arrival_order="shuffle",
         expose_user_id=True,
-        protocol=_COLD_START,
+        protocol=COLD_START,
     ),
     "RSASM-Slate-v0": _make_rsasm(
         "RS-ASM with slates of 3", expose_user_id=True, protocol=Protocol(slate_size=3)

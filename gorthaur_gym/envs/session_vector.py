@@ -121,7 +121,7 @@ class SessionVectorEnv(BaseVectorEnv):
             contexts[index] = world.contexts[self._rows[index]]
         if self.scenario.protocol.fatigue:
             contexts = np.concatenate([contexts, self._category_counts], axis=1, dtype=np.float32)
-        values = {"action_mask": self._masks.copy()}
+        values: dict[str, Any] = {"action_mask": self._masks.copy()}
         if self._user_ids is not None:
             values["user_id"] = self._user_ids[self._rows]
         if self.scenario.reports_events:

@@ -17,6 +17,7 @@ from gorthaur_gym.report.arms import plot_arms, plot_coverage, plot_exposure
 from gorthaur_gym.report.benchmark_page import write_report
 from gorthaur_gym.report.curves import plot_accuracy, plot_diversity, plot_shares
 from gorthaur_gym.report.episodes import plot_episode_return, plot_hits
+from gorthaur_gym.report.history import plot_history
 from gorthaur_gym.report.plane import plot_plane, plot_sweep
 from gorthaur_gym.report.rankings import plot_critical_difference, plot_leaderboard, plot_new_users
 
@@ -28,6 +29,7 @@ __all__ = [
     "plot_diversity",
     "plot_episode_return",
     "plot_exposure",
+    "plot_history",
     "plot_hits",
     "plot_leaderboard",
     "plot_new_users",

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from gorthaur_gym.envs.named_protocols import infer_protocol_name
 from gorthaur_gym.harness.benchmark import describe_failures
 from gorthaur_gym.harness.export import list_omitted_metrics, list_tuned_settings
 from gorthaur_gym.harness.paper_tables.comparison import build_comparison
@@ -21,6 +22,7 @@ from gorthaur_gym.plotting.style import MAX_LABELLED_CHANGE_POINTS
 from gorthaur_gym.report.arms import DEFAULT_ARM_COUNT, plot_arms, plot_coverage, plot_exposure
 from gorthaur_gym.report.curves import plot_accuracy, plot_diversity, plot_shares
 from gorthaur_gym.report.episodes import plot_episode_return, plot_hits
+from gorthaur_gym.report.history import has_calendar_times, plot_history
 from gorthaur_gym.report.pages import FigureWriter, embed_figure, write_page
 from gorthaur_gym.report.plane import MAX_SWEEPS, plot_plane, plot_sweep
 from gorthaur_gym.report.rankings import plot_leaderboard, plot_new_users
@@ -144,6 +146,7 @@ def _build_section(view: EnvironmentView, writer: FigureWriter) -> dict[str, Any
         "suggests_holdout": not (
             view.has_metric("new_user_accuracy")
             or "warm_start_fraction" in settings  # its users are new already
+            or view.has_metric("recall")  # a history has no holdout
             or any(
                 "new_user_accuracy" in reasons for *_, reasons in list_omitted_metrics(view.runs)
             )
@@ -151,6 +154,7 @@ def _build_section(view: EnvironmentView, writer: FigureWriter) -> dict[str, Any
         "seed_counts": sorted({table["seeds"].min(), table["seeds"].max()}),
         "phases": _estimate_phase_accuracies(view),
         "settings": settings,
+        "protocol": infer_protocol_name(settings) if settings.get("id") == "Table-v0" else None,
         "images": images,
     }
 
@@ -187,6 +191,9 @@ def _estimate_phase_accuracies(view: EnvironmentView) -> dict[str, list[tuple[fl
 
 def _generate_plots(view: EnvironmentView) -> Iterator[tuple[str, Figure, str, str]]:
     """Yield the file name, figure, title and caption of each applicable plot."""
+    if has_calendar_times(view):
+        caption = "Means over the seeds. Each point covers about equally many visits."
+        yield "history", plot_history(view), "Hits over calendar time", caption
     if view.has_metric("episode_return"):
         caption = f"The reward of an episode's first rounds, as a mean over the episodes, {_BANDS}."
         yield "hits", plot_hits(view), "Hits by round", caption

@@ -127,6 +127,7 @@ def test_bench_resolves_paths_relative_to_grid_file(run_command, tmp_path):
         [[envs]]
         data = "ratings.csv"
         user = "customer"
+        protocol = "paper"
         threshold = 4
         horizon = 80
         [[envs]]
@@ -137,8 +138,8 @@ def test_bench_resolves_paths_relative_to_grid_file(run_command, tmp_path):
     (study / "grid.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert run_command("bench", "study/grid.toml", "--jobs", 1)[0] == 0
     results = gg.load_results(study / "output")
-    assert results.agents == ["ucb1", "Mine:alpha=1.5", "Mine:alpha=2"]
-    assert results.runs["seed"].tolist() == [5, 6] * 9
+    assert results.agents == ["ucb1", "Mine:alpha=1.5", "Mine:alpha=2", "most-popular"]
+    assert results.runs["seed"].tolist() == [5, 6] * 12
     assert results.runs[["env", "rounds", "marks"]].drop_duplicates().to_numpy().tolist() == [
         ["ratings", 80, ()],
         ["Control-v0 + sensor-loss:at=0.5", 60, (30,)],
@@ -256,8 +257,8 @@ def test_event_options_match_in_python_run_bench_and_grid_file(run_command, tmp_
     run_command("bench", "grid.toml", "--seeds=1", "--jobs=1")
     command = ("bench", "-e", "log.csv", "-a", "random", "--seeds=1", "--jobs=1", "--report")
     status, output = run_command(*command, *options)
-    assert (status, "0 executed, 1 reused" in output) == (0, True)
-    [run] = gg.load_results("gorthaur-results").runs.itertuples()
+    assert (status, "0 executed, 3 reused" in output) == (0, True)
+    [run] = gg.load_results("gorthaur-results").runs.query("agent == 'random'").itertuples()
     assert run.env == "log + arrival_order=time + expose_user_id=True"
     assert run.accuracy == expected.accuracy
     assert "<html" in (tmp_path / "gorthaur-results/report.html").read_text("utf-8")

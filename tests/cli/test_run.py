@@ -81,6 +81,7 @@ def test_run_reads_ratings_file_in_subprocess():
             "--unrated=masked",
         ),
         *("--ignore=sugar", "--bins=2", "--simulated", "--horizon=500", "--json"),
+        "--protocol=paper",
     )
     dataset = gg.Dataset.from_ratings(
         RATINGS_PATH,

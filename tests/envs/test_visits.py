@@ -65,6 +65,13 @@ def test_metrics_equal_pandas_computation(options):
         "ceiling": reachable_counts.clip(max=size).mean() / size,
         "regret": reachable_counts.clip(max=size).sum() - is_hit.sum(),
     }
+    expected["recall"] = (is_hit.sum(axis=1) / visits["relevant"].map(len)).mean()
+    expected["hit_rate"] = is_hit.any(axis=1).mean()
+    relevant, old_items = visits["relevant"].explode(), visits["old_items"][0]
+    hits = pd.Series(slates[is_hit])
+    for name, is_old in (("new_item_recall", False), ("old_item_recall", True)):
+        count = (relevant.isin(old_items) == is_old).sum()
+        expected[name] = (hits.isin(old_items) == is_old).sum() / count if count else None
     if size > 1:
         discounts = 1 / np.log2(np.arange(size) + 2)
         ideal_gains = [discounts[:count].sum() or 1 for count in reachable_counts]
@@ -188,9 +195,9 @@ def test_click_after_view_in_one_visit_is_relevant_in_its_situation():
 
 
 def test_summed_ratings_count_only_earlier_events():
-    log = pd.DataFrame({"user": 1, "item": 1, "rating": [1, 2, 1], "timestamp": [3, 1, 2]})
+    log = pd.DataFrame({"user": 1, "item": 1, "rating": [-1, 2, 2], "timestamp": [3, 1, 2]})
     dataset = gg.Dataset.from_ratings(log, threshold=3, repeats="sum")
-    assert dataset.events.rewards.tolist() == [0, 1, 1]
+    assert dataset.events.rewards.tolist() == [0, 1, 0]
 
 
 def test_alignment_renumbers_the_arms_of_events():

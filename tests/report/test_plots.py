@@ -1,6 +1,7 @@
 """Tests of the plotted values and of the escaping of labels."""
 
 import io
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from scipy import stats
 import gorthaur_gym as gg
 from gorthaur_agents import GorthaurEXP3
 from gorthaur_gym import report
+from gorthaur_gym.datasets.event_log import EventLog
 from gorthaur_gym.harness.benchmark import run_grid
 from gorthaur_gym.plotting.style import save_figure
 from gorthaur_gym.report.sweeps import find_sweeps
@@ -184,6 +186,10 @@ def test_plots_escape_names_and_label_simulated_data():
     episode_env = {"$a^$ <b>": gym.make("Table-v0", dataset=dataset, horizon=50, episode_length=5)}
     episode_results = run_grid(episode_env, dict.fromkeys(SPECIAL_NAMES, "random"), seeds=2, jobs=1)
     views = dict.fromkeys(["plot_hits", "plot_episode_return"], episode_results)
+    log = EventLog(np.arange(9) % 5, np.arange(9) % 3, np.ones(9), np.arange(9), has_dates=True)
+    history = gym.make("Table-v0", dataset=replace(dataset, event_log=log), arrival_order="visits")
+    agents = dict.fromkeys(SPECIAL_NAMES, "random")
+    views["plot_history"] = run_grid({"$a^$ <b>": history}, agents, seeds=2, jobs=1)
     excluded = {"write_report", "plot_shares", "plot_sweep", "plot_critical_difference"}
     for name in set(report.__all__) - excluded:
         with mpl.rc_context({"text.usetex": True}):

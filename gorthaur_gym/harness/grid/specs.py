@@ -24,6 +24,7 @@ from gorthaur_gym.core.training import iterate_nested_agents
 from gorthaur_gym.core.validation import check_choice, check_count
 from gorthaur_gym.datasets.dataset import Dataset
 from gorthaur_gym.datasets.user_files import is_data_file, load_user_dataset
+from gorthaur_gym.envs.named_protocols import build_protocol_options
 from gorthaur_gym.envs.protocol import PROTOCOL_OPTIONS, make_fatigue
 from gorthaur_gym.envs.table import TableEnv
 from gorthaur_gym.harness.results.labels import append_settings, has_constant_label, to_json_value
@@ -130,10 +131,12 @@ def build_env(label: str | None, spec: Any) -> tuple[str, gym.Env[Any, Any]]:
     else:
         data, load_options = options.pop("data"), options
         options = {key: load_options.pop(key) for key in _ENV_OPTIONS if key in load_options}
+        protocol = load_options.pop("protocol", "paper")
         if isinstance(data, Dataset) and load_options:
             raise ValueError(f"{next(iter(load_options))} requires a data file, not a Dataset")
         dataset = data if isinstance(data, Dataset) else load_user_dataset(data, **load_options)
-        env = make_env("Table-v0", dataset=dataset, **options)
+        defaults = build_protocol_options(protocol, dataset, has_labels="label" in load_options)
+        env = make_env("Table-v0", dataset=dataset, **defaults | options)
     return str(label or name or " + ".join([get_env_label(env), *_format_options(options)])), env
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.spaces import MultiDiscrete
 
 from gorthaur_gym.core.validation import check_count, check_number
+from gorthaur_gym.envs.named_protocols import list_reference_agents
 from gorthaur_gym.envs.scenario import MAX_HORIZON
 from gorthaur_gym.harness.grid.entries import (
     GridEntry,
@@ -74,8 +75,15 @@ class Grid:
     """Builds and validates all entries, so that invalid arguments raise before the first run."""
 
     def __init__(
-        self, envs: Any, agents: Any, seeds: Any, metrics: Any = None, **options: Any
+        self,
+        envs: Any,
+        agents: Any,
+        seeds: Any,
+        metrics: Any = None,
+        adds_references: object = False,
+        **options: Any,
     ) -> None:
+        """With `adds_references`, the reference agents of each data file join `agents`."""
         options = {"horizon": None, "holdout": 0.0, "delay": 0, "drop": 0.0} | options
         if isinstance(metric := options.get("tuning_metric"), Metric):
             options["tuning_metric"] = f"{metric.name}:{metric.direction}".removesuffix(":None")
@@ -89,12 +97,15 @@ class Grid:
         runs_per_pair = len(self.seeds) + self.tuning.max_run_count
         run_count = len(env_specs) * len(agent_specs) * runs_per_pair
         check_count("the number of runs", run_count, 1, MAX_RUNS)
-        self.agents = disambiguate_labels(
-            replace(make_agent_entry(*build_agent(*s)), spec=s[1]) for s in agent_specs
-        )
+        agent_entries = [_build_agent_entry(*spec) for spec in agent_specs]
         env_entries = [
             replace(make_env_entry(*build_env(*s), self.options), spec=s[1]) for s in env_specs
         ]
+        for env in env_entries:
+            if adds_references and "data" in env.spec:
+                names = list_reference_agents(env.instance.unwrapped.dataset)
+                agent_entries += [_build_agent_entry(None, name) for name in names]
+        self.agents = disambiguate_labels(agent_entries)
         if self.tuning.tuning_trials:
             self.tuning.check_seeds(self.seeds)
             env_entries = list(map(split_env_entry, env_entries))
@@ -131,6 +142,10 @@ class Grid:
             keys["pairs"] = [[env.key, agent.key] for env, agent in self.list_pairs()]
             keys["skipped"] = [[*labels, reason] for labels, reason in self.skipped_pairs.items()]
         return Index([keys], {env.key: _get_arm_names(env.instance) for env in self.envs})
+
+
+def _build_agent_entry(label: str | None, spec: Any) -> GridEntry:
+    return replace(make_agent_entry(*build_agent(label, spec)), spec=spec)
 
 
 def _check_options(horizon: int | None, holdout: float, delay: int, drop: float) -> None:

@@ -101,6 +101,7 @@ def _compute_curves(result: Result) -> RunRow:
         member_shares = (np.transpose(selection_counts) / window_sizes).ravel()
     return {
         "curve_round": edges[1:],
+        "curve_timestamp": [] if result.timestamps is None else result.timestamps[edges[1:] - 1],
         "curve_accuracy": reward_sums.cumsum() / window_sizes.cumsum(),
         "curve_diversity": _compute_diversities(pulls.cumsum(axis=0)),
         "curve_window_accuracy": reward_sums / window_sizes,

@@ -49,6 +49,7 @@ SCHEMA = pa.schema(
         # Added in format 3.
         **dict.fromkeys(RANKING_COLUMNS, _STRING),
         "unavailable_arms": pa.list_(_INTEGER),  # those that count in no metric
+        "curve_timestamp": pa.list_(_FLOAT),  # only for a history with calendar times
     },
     metadata={"gorthaur-results": str(FORMAT_VERSION)},
 )

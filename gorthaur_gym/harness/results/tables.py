@@ -25,6 +25,7 @@ curves: up to 100 points per run, at the same rounds for all runs in an environm
     round: the number of completed rounds
     accuracy, diversity: cumulative
     window_accuracy, window_diversity: since the previous point
+    timestamp: the Unix time of the last round, in a history with calendar times; otherwise NaN
 episode_curves: `round` within an episode, up to 1,000, and the mean cumulative `hits`.
 members: `member`, `share`, `accuracy` and `diversity`, for each member of a portfolio.
 member_curves: `member`, `round` and its `share` of the rounds since the previous point.
@@ -150,7 +151,11 @@ class Results:
         columns = {
             name: self._flatten_column(f"curve_{name}") for name in ("round", *CURVE_METRICS)
         }
-        return self._build_long_table(self._get_list_lengths("curve_round"), columns)
+        lengths = self._get_list_lengths("curve_round")
+        has_times = (self._get_list_lengths("curve_timestamp") > 0).repeat(lengths)
+        columns["timestamp"] = np.full(len(has_times), np.nan)
+        columns["timestamp"][has_times] = self._flatten_column("curve_timestamp")
+        return self._build_long_table(lengths, columns)
 
     @cached_property
     def episode_curves(self) -> pd.DataFrame:

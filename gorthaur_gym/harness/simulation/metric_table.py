@@ -22,13 +22,14 @@ REQUIREMENTS: dict[str, Callable[[Any], bool]] = {
     "ratings": lambda result: result.mean_rating is not None,
     "holdout": lambda result: result.new_user_accuracy is not None,
     "slates": lambda result: result.slate_size > 1,
+    "visits": lambda result: result.record is not None and "recall" in result.record.metrics,
     "episodes": lambda result: result.episode_starts is not None,
     "change_points": lambda result: bool(result.marks),
 }
 # The sections of the report, in order.
-LEADERBOARD, EXPOSURE, SLATES, EPISODES, CUSTOM = SECTIONS = (
-    *("Leaderboard", "Exposure and repeats", "Slates", "Episodes"),
-    "Segments and custom metrics",
+LEADERBOARD, VISITS, EXPOSURE, SLATES, EPISODES, CUSTOM = SECTIONS = (
+    *("Leaderboard", "New and returning users, new and old items"),
+    *("Exposure and repeats", "Slates", "Episodes", "Segments and custom metrics"),
 )
 REFERENCE_LINES = ("uniform", "best_arm", "ceiling")
 
@@ -52,6 +53,9 @@ def _define_record_metric(name: str, *arguments: Any, **fields: Any) -> Any:
         user_totals=lambda result: result.record.user_totals[name],
         **fields,
     )
+
+
+_define_visit_metric = partial(_define_record_metric, requires=("visits",))
 
 
 def _define_percentile(name: str, heading: str, percent: int) -> Any:
@@ -175,6 +179,15 @@ _ROWS: list[MetricSpec] = [
     _define_metric(
         "ndcg", "NDCG", requires=("slates",), section=SLATES, short_heading="ndcg", in_terminal=True
     ),
+    _define_visit_metric("recall", "Recall", **_show_in_terminal("recall")),
+    _define_visit_metric("hit_rate", "Hit rate", **_show_in_terminal("hit rate")),
+    # These two are segments of the visits.
+    _define_metric("first_visit_accuracy", "Accuracy, new users", function=None, section=VISITS),
+    _define_metric(
+        "return_visit_accuracy", "Accuracy, returning users", function=None, section=VISITS
+    ),
+    _define_visit_metric("new_item_recall", "Recall, new items", section=VISITS),
+    _define_visit_metric("old_item_recall", "Recall, old items", section=VISITS),
     _define_record_metric(
         "intra_list_diversity",
         "Intra-list diversity",

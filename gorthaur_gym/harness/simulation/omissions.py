@@ -58,6 +58,7 @@ def _list_invalid_metrics(change: Change, scenario: Scenario) -> list[str]:
                 *(*table_metrics, *user_metrics, *list_metric_names("record"), *rating_metrics),
                 *list_metric_names("record", "slates") * has_categories,
                 *list_metric_names("change_points") * bool(scenario.marks),
+                *list_metric_names("visits") * scenario.has_visits,
             ]
         case Change.REWARD_SOURCE:
             return [*table_metrics, *user_metrics, "first_time_accuracy"]

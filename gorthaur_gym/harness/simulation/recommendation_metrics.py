@@ -57,14 +57,17 @@ class RunRecord:
         distinct_counts = np.bincount(first_users, minlength=len(slot_counts))
         first_sums = np.bincount(first_users, self.rewards.ravel()[first_slots], len(slot_counts))
         limits = np.minimum(slot_counts, self.available_arms.sum()).clip(min=1)
+        novelties = _compute_novelties(self.scenario.dataset if self.scenario else dataset)
         totals = {
-            "novelty": (self.sum_by_user(self.actions, _compute_novelties(dataset)), slot_counts),
+            "novelty": (self.sum_by_user(self.actions, novelties), slot_counts),
             "user_diversity": (np.minimum(distinct_counts / limits, 1), slot_counts > 0),
             "repeat_rate": (slot_counts - distinct_counts, slot_counts),
             "first_time_accuracy": (first_sums, distinct_counts),
         }
         if slate_size > 1 and dataset.arm_categories is not None:
             totals["intra_list_diversity"] = self._sum_slate_distances(), slot_counts
+        if self.scenario and self.scenario.has_visits:
+            totals |= self._sum_visit_hits(self.scenario.visits.is_new_arm)
         return totals
 
     def sum_by_user(
@@ -79,6 +82,24 @@ class RunRecord:
             chunk = chunk.ravel() if chunk.size == len(chunk) else chunk.sum(axis=1)
             row_sums += np.bincount(self.rows[start : start + chunk_size], chunk, row_count)
         return np.bincount(self.dataset.user_indices, row_sums)
+
+    def _sum_visit_hits(self, is_new_arm: NDArray[np.bool_]) -> dict[str, UserTotals]:
+        """Return the metrics that compare each slate with all relevant arms of its visit."""
+        slate_size, relevant = self.actions.shape[1], self.dataset.rewards[self.rows]
+        rounds = np.arange(len(self.rows)).repeat(slate_size)
+        is_hit = relevant[rounds, self.actions.ravel()].reshape(self.actions.shape)
+        hit_counts, ones = is_hit.sum(axis=1), np.ones(len(self.rows))
+        by_round = {
+            "recall": (hit_counts / relevant.sum(axis=1), ones),
+            "hit_rate": (hit_counts > 0, ones),
+        }
+        for age, is_member in (("new", is_new_arm), ("old", ~is_new_arm)):
+            if (relevant_counts := relevant @ is_member).any():
+                by_round[f"{age}_item_recall"] = is_hit * is_member[self.actions], relevant_counts
+        return {
+            name: (self.sum_by_user(numerators), self.sum_by_user(denominators))
+            for name, (numerators, denominators) in by_round.items()
+        }
 
     def _find_first_slots(self) -> NDArray[np.intp]:
         """Return the flat index of the first slot of each distinct (user, item) pair."""

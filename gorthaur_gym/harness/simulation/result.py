@@ -62,6 +62,7 @@ class Result(RunEvaluation):
         new_user_accuracy: The accuracy on held-out users; None without a holdout, or if omitted.
         member_by_round: The index of the portfolio member that selected each action, or -1.
         member_names: The labels of the portfolio's members.
+        timestamps: The Unix time of each round, in a history with calendar times; otherwise None.
         marks: The rounds of the drifts' change points.
         engine: "compiled" or "step".
         primary_metric: The environment's default metric for tuning and rankings.
@@ -92,6 +93,7 @@ class Result(RunEvaluation):
     primary_metric: str = "accuracy"
     member_names: tuple[str, ...] = ()
     marks: list[int] = field(default_factory=list)
+    timestamps: NDArray[np.float64] | None = None
     new_user_accuracy: float | None = None
     diversity_target: float | None = None
     metric_targets: dict[str, float] = field(default_factory=dict)
@@ -115,6 +117,16 @@ class Result(RunEvaluation):
     def critical_accuracy(self) -> float | None:
         """The accuracy in critical situations, or None if the dataset defines none."""
         return self.segment_accuracies.get("critical")
+
+    @property
+    def recall(self) -> float | None:
+        """In a history, the mean share of a visit's relevant items that its slate has."""
+        return self.compute_metric("recall")
+
+    @property
+    def hit_rate(self) -> float | None:
+        """In a history, the share of the slates that have a relevant item."""
+        return self.compute_metric("hit_rate")
 
     @cached_property
     def pulls(self) -> NDArray[np.intp]:

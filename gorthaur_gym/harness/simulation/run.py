@@ -39,7 +39,7 @@ from gorthaur_gym.harness.simulation.result import (
 from gorthaur_gym.harness.simulation.targets import compute_target_status
 from gorthaur_gym.harness.simulation.trajectory import Feedback, Trajectory
 
-_HISTORY_NOTE = "a hit anticipates what the user did, and does not show that it caused it"
+_HISTORY_NOTE = "on a history, a hit predicts what the user did, and does not show an effect on it"
 
 
 def run(
@@ -157,6 +157,7 @@ def run(
         else None,
         member_names=capabilities.member_names,
         marks=[mark for mark in marks if mark < len(arrays["actions"])],
+        timestamps=_get_calendar_times(played_scenario, len(arrays["actions"])),
         new_user_accuracy=new_user_accuracy,
         diversity_target=capabilities.diversity_target,
         metric_targets=capabilities.metric_targets,
@@ -225,6 +226,12 @@ def _build_arrays(trajectory: Trajectory, problem: Problem) -> dict[str, Any]:
     if problem.episode_length:
         arrays["episode_starts"] = np.flatnonzero(starts_episode)
     return arrays
+
+
+def _get_calendar_times(scenario: Scenario | None, round_count: int) -> Any:
+    if scenario and scenario.has_visits and scenario.visits.warm_start.units_per_second:
+        return scenario.arrival_dataset.timestamps[:round_count]
+    return None
 
 
 def _list_notes(scenario: Scenario | None, is_trained: bool) -> tuple[str, ...]:

@@ -55,6 +55,8 @@ def _check_diversity_target(
         )
     # With repeats, the available arms do not depend on the actions, so the bound is exact.
     is_bounded = scenario and scenario.protocol.allow_repeats and not scenario.protocol.fatigue
+    # On a history, it would take memory for every visit and arm.
+    is_bounded = is_bounded and not (scenario and scenario.has_visits)
     if scenario and is_bounded and not _is_diversity_feasible(result, scenario, target):
         _logger.warning(f"{message} is impossible with the available arms")
         return "impossible"

@@ -95,6 +95,9 @@ def has_repeats(runs: pd.DataFrame) -> bool:
         runs: A row per run, or a leaderboard.
 
     Returns:
-        Whether any row has a repeat rate above 0.5%.
+        Whether any row has a repeat rate above 0.5%. A history's rows do not count, because an
+        item pays there only when the user chooses it.
     """
+    if "recall" in runs:
+        runs = runs[runs["recall"].isna()]
     return "repeat_rate" in runs and bool((runs["repeat_rate"] > _NEGLIGIBLE_REPEAT_RATE).any())
