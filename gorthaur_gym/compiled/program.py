@@ -12,7 +12,7 @@ from gorthaur_gym.compiled.jit import compile_for_c, hash_kernels, kernel
 from gorthaur_gym.compiled.pinning import PinnedStruct
 from gorthaur_gym.compiled.round import ROUND_TYPE, Ints, Round
 
-CHOOSE, LEARN, SCORE, PROBABILITIES, CANCEL, END_EPISODE = range(6)
+CHOOSE, LEARN, SCORE, PROBABILITIES, CANCEL, END_EPISODE, PREDICT = range(7)
 # The result of `choose` if the choice is delegated to a Python member.
 DEFERRED = -1
 
@@ -27,6 +27,12 @@ def ignore_episode_end(state: Any, round_input: Round, terminated: bool) -> None
     """The default of `Rules.end_episode`."""
 
 
+@kernel
+def skip_prediction(state: Any, round_input: Round, arm: int) -> float:
+    """The default of `Rules.predict`."""
+    return np.nan
+
+
 class Rules(NamedTuple):
     """An agent's kernels.
 
@@ -37,6 +43,8 @@ class Rules(NamedTuple):
         probabilities: Writes each arm's probability likewise, if it has a closed form.
         cancel: Reverts what the last `choose` counted, because its action was not shown.
         end_episode: Is told that a user has left, and whether early. Its `Round` has no context.
+        predict: Returns one arm's expected reward, without an exploration bonus. A stack grades
+            its members by it, or else by `score`.
     """
 
     choose: Callable[[Any, Round], int]
@@ -45,6 +53,7 @@ class Rules(NamedTuple):
     probabilities: Callable[[Any, Round], None] = do_nothing
     cancel: Callable[[Any, Round], None] = do_nothing
     end_episode: Callable[[Any, Round, bool], None] = ignore_episode_end
+    predict: Callable[[Any, Round, int], float] = skip_prediction
 
 
 class BoundKernels:
@@ -92,6 +101,15 @@ def call_end_episode_kernel(handle: Ints, round_input: Round, terminated: bool) 
     call_entry(handle[0], END_EPISODE, handle[1], round_input, int(terminated), 0.0)
 
 
+@kernel
+def call_predict_kernel(handle: Ints, round_input: Round, arm: int) -> float:
+    """Return the result of `predict`, or else the arm's score. Overwrites `scores`."""
+    call_entry(handle[0], PREDICT, handle[1], round_input, arm, 0.0)
+    if np.isnan(round_input.scores[arm]):
+        call_kernel(handle, SCORE, round_input)
+    return round_input.scores[arm]
+
+
 @cache
 def _compile_entry(rules: Rules, state_type: Any, digest: str) -> Any:
     """`digest` is in the cache key, since a notebook can redefine what the kernels reference."""
@@ -108,6 +126,7 @@ _score: Any = None
 _probabilities: Any = None
 _cancel: Any = None
 _end_episode: Any = None
+_predict: Any = None
 
 
 def _dispatch_operation(
@@ -125,6 +144,8 @@ def _dispatch_operation(
         _score(state, round_input)
     elif operation == PROBABILITIES:
         _probabilities(state, round_input)
+    elif operation == PREDICT:
+        round_input.scores[action] = _predict(state, round_input, action)
     elif operation == END_EPISODE:
         _end_episode(state, round_input, action != 0)
     else:

@@ -47,7 +47,7 @@ class ForgettingThompsonSampling(ThompsonSampling):
         "half_life": Range(100.0, 1e6, log=True),
         **ThompsonSampling.search_space,
     }
-    rules = Rules(thompson.choose, learn, thompson.score)
+    rules = Rules(thompson.choose, learn, thompson.score, predict=thompson.predict)
 
     def new_state(self, problem: Problem, rng: Generator) -> ThompsonState:
         return super().new_state(problem, rng)._replace(discount=0.5 ** (1 / self.half_life))

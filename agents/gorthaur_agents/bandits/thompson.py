@@ -57,11 +57,16 @@ def learn(state: ThompsonState, round_input: Round, action: int, reward: float) 
 
 
 @kernel
+def predict(state: ThompsonState, round_input: Round, arm: int) -> float:
+    successes, failures = state.successes[arm], state.failures[arm]
+    total = state.prior_successes + state.prior_failures + successes + failures
+    return (state.prior_successes + successes) / total
+
+
+@kernel
 def score(state: ThompsonState, round_input: Round) -> None:
     for arm in range(len(round_input.scores)):
-        successes, failures = state.successes[arm], state.failures[arm]
-        total = state.prior_successes + state.prior_failures + successes + failures
-        round_input.scores[arm] = (state.prior_successes + successes) / total
+        round_input.scores[arm] = predict(state, round_input, arm)
 
 
 @dataclass(eq=False)
@@ -93,7 +98,7 @@ class ThompsonSampling(CompiledAgent):
         "prior_successes": Range(0.03, 10.0, log=True),
         "prior_failures": Range(0.3, 1000.0, log=True),
     }
-    rules = Rules(choose, learn, score)
+    rules = Rules(choose, learn, score, predict=predict)
     supports_spare_arms = True
     supports_real_contexts = True
 

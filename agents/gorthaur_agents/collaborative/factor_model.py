@@ -159,12 +159,15 @@ def condition_on_history(
 
 @kernel
 def write_expected_rewards(
-    model: FactorModel, histories: UserRows, round_input: Round, history_key: Any
+    model: FactorModel, histories: UserRows, round_input: Round, history_key: Any, items: Any
 ) -> None:
-    """Write each item's posterior mean, given the history of `history_key`, to the scores."""
+    """Write the posterior means given the history of `history_key` to the scores.
+
+    Only those in the range `items`, a start and a stop, are valid afterwards.
+    """
     condition_on_history(model, histories, round_input, history_key)
     scores, factors = round_input.scores, model.user_factors
-    for item in range(len(scores)):
+    for item in range(*items):
         scores[item] = _predict_from_factors(model, factors, item)
     if history_key != round_input.key:
         _add_context_offsets(model, histories, round_input)

@@ -63,7 +63,8 @@ def _select_history(histories: UserRows, round_input: Round) -> Any:
 @kernel
 def score(state: InteractiveCFState, round_input: Round) -> None:
     history_key = _select_history(state.histories, round_input)
-    write_expected_rewards(state.model, state.histories, round_input, history_key)
+    items = 0, len(round_input.scores)
+    write_expected_rewards(state.model, state.histories, round_input, history_key, items)
     # The logarithm prevents convergence to a suboptimal item for a user who receives repeats.
     repeat_count = count_repeats(state.histories, history_key)
     coefficient = state.alpha * math.sqrt(1 + 4 * math.log1p(repeat_count))
@@ -89,6 +90,13 @@ def learn(state: InteractiveCFState, round_input: Round, action: int, reward: fl
 
 
 choose, write_probabilities = make_greedy_kernels(score)
+
+
+@kernel
+def predict(state: InteractiveCFState, round_input: Round, arm: int) -> float:
+    history_key = _select_history(state.histories, round_input)
+    write_expected_rewards(state.model, state.histories, round_input, history_key, (arm, arm + 1))
+    return round_input.scores[arm]
 
 
 @dataclass(eq=False)
@@ -133,7 +141,7 @@ class InteractiveCF(CompiledAgent):
         "noise_variance": Range(0.02, 0.5, log=True),
         "rank": (8, 16, 32),
     }
-    rules = Rules(choose, learn, score, write_probabilities)
+    rules = Rules(choose, learn, score, write_probabilities, predict=predict)
     supports_spare_arms = True
     supports_real_contexts = True
     plays_best_score = True

@@ -59,6 +59,13 @@ def learn(state: MostPopularState, round_input: Round, action: int, reward: floa
 choose, write_probabilities = make_greedy_kernels(score)
 
 
+@kernel
+def predict(state: MostPopularState, round_input: Round, arm: int) -> float:
+    return (state.reward_sums[arm] + state.prior_sum) / (
+        state.reward_counts[arm] + state.prior_count
+    )
+
+
 @dataclass(eq=False)
 class MostPopular(CompiledAgent):
     """Plays the highest (s + c·m) / (n + c), for an item's n known rewards with sum s.
@@ -90,7 +97,7 @@ class MostPopular(CompiledAgent):
         "prior_count": Range(0.5, 200.0, log=True),
         "alpha": (0.0, 0.03, 0.1, 0.3, 1.0),
     }
-    rules = Rules(choose, learn, score, write_probabilities)
+    rules = Rules(choose, learn, score, write_probabilities, predict=predict)
     supports_spare_arms = True
     supports_real_contexts = True
     plays_best_score = True

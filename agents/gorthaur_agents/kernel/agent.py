@@ -100,6 +100,12 @@ def learn(state: KernelUCBState, round_input: Round, action: int, reward: float)
 _, write_probabilities = make_greedy_kernels(score)
 
 
+@kernel
+def predict(state: KernelUCBState, round_input: Round, arm: int) -> float:
+    load_context(state.model, round_input)
+    return predict_mean(state.model.processes, arm, index_point(state.model.processes))
+
+
 @dataclass(eq=False)
 class KernelUCB(CompiledAgent):
     """Learns non-linear rewards with a sparse Gaussian process for each arm.
@@ -135,7 +141,7 @@ class KernelUCB(CompiledAgent):
 
     kind = "kernel-ucb"
     search_space: ClassVar[SearchSpace] = {"alpha": Range(0.01, 3.0, log=True)}
-    rules = Rules(choose, learn, score, write_probabilities)
+    rules = Rules(choose, learn, score, write_probabilities, predict=predict)
     supports_spare_arms = True
     supports_real_contexts = True
     plays_best_score = True

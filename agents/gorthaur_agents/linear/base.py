@@ -16,6 +16,7 @@ from gorthaur_agents.linear.bounds import DeviationBounds, prepare_update, rank_
 from gorthaur_agents.linear.exploration import Exploration, add_observations
 from gorthaur_agents.linear.ridge import (
     Ridge,
+    compute_mean,
     compute_squared_norm,
     load_context,
     observe_context,
@@ -95,6 +96,12 @@ def pick_best_arm(linear: LinearScorer, round_input: Round, widths: Any, is_resu
     shortlist = linear.shortlist
     rank_arms(linear.model, linear.bounds, shortlist, round_input, linear.means, widths, is_resumed)
     return pick_from_shortlist(linear.picker, shortlist, round_input)
+
+
+@kernel
+def predict(state: Any, round_input: Round, arm: int) -> float:
+    load_context(state.linear.model, round_input)
+    return compute_mean(state.linear.model, round_input, arm)
 
 
 @kernel

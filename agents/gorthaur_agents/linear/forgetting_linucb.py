@@ -70,7 +70,9 @@ class ForgettingLinUCB(linucb.LinUCB):
         **linucb.LinUCB.search_space,
         "fading": Range(1e-4, 0.1, log=True),
     }
-    rules = Rules(linucb.choose, learn, linucb.score, linucb.write_probabilities)
+    rules = Rules(
+        linucb.choose, learn, linucb.score, linucb.write_probabilities, predict=base.predict
+    )
     _max_auto_alpha = 0.5
 
     def new_state(self, problem: Problem, rng: Generator) -> Any:

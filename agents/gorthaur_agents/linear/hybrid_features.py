@@ -8,10 +8,11 @@ from gorthaur_agents.core.row_scaling import fit_columns
 from gorthaur_agents.core.scaling import is_shifted
 from gorthaur_agents.core.state import Parameters, import_parameters
 from gorthaur_gym.compiled._numba.simd import allocate_padded
-from gorthaur_gym.compiled.round import Floats, Ints
+from gorthaur_gym.compiled.round import Bits, Floats, Ints
 from gorthaur_gym.core.agent import Problem
 
 _MAX_STANDARD_SCORE = 5.0  # keeps an outlier from dominating the model
+_SHIFT_CHECKS_PER_TURNOVER = 4
 _POWER_ITERATION_COUNT = 4
 _MIN_SHIFT_ARM_COUNT = 8  # fewer arms can have a narrow range by chance
 
@@ -65,6 +66,19 @@ class ArmVectors(NamedTuple):
         self.vectors[arms, :component_count] = np.vecmat(standardized, self.projection)
         self.vectors[arms, component_count] = 1.0
         self.squared_norms[arms] = (self.vectors[arms] ** 2).sum(axis=1)
+
+    def update_arms(
+        self, problem: Problem, active_mask: Bits, added_arms: Ints, retired_arms: Ints
+    ) -> None:
+        """Transform the added arms, and check at intervals whether the features have shifted."""
+        self.source[added_arms] = get_arm_matrix(problem, added_arms)
+        self.apply_transform(added_arms)
+        active_count = int(np.count_nonzero(active_mask))
+        period = max(active_count // _SHIFT_CHECKS_PER_TURNOVER, 1)
+        # Retired arms count too, since the remaining ones may all have new units.
+        change_count = 2 * problem.n_arms - active_count
+        if change_count % period < len(added_arms) + len(retired_arms):
+            self.follow_shifts(np.flatnonzero(active_mask))
 
     def follow_shifts(self, arms: Ints) -> None:
         """Refit each column whose values for `arms` the transform would saturate or flatten."""

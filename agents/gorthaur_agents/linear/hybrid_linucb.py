@@ -34,6 +34,7 @@ from gorthaur_agents.linear.hybrid_ridge import (
     HybridRidge,
     compute_prior_variance,
     contract_context,
+    predict_mean,
     update_hybrid_model,
     write_predictions,
 )
@@ -51,7 +52,6 @@ _MAX_AUTO_COEFFICIENT_COUNT, _MAX_AUTO_COMPONENT_COUNT = 1024, 31
 # The "auto" penalties if arms have features and almost no samples of their own.
 _MAX_ARM_RIDGE, _MAX_ARM_INTERCEPT_RIDGE = 1000.0, 50.0
 # A check for shifted arm features reads all active arms, so it runs only this often per turnover.
-_SHIFT_CHECKS_PER_TURNOVER = 4
 
 ArmPenalty = Annotated[float | str, NumberRange(1e-6, keywords=("auto",))]
 _WARM_START_OPERATION_COUNT = 12 * 10**9  # a few CPU seconds
@@ -132,6 +132,11 @@ def learn(state: HybridLinUCBState, round_input: Round, action: int, reward: flo
     add_observations(state.exploration, 1, reward, compute_prior_variance(state.model))
 
 
+@kernel
+def predict(state: HybridLinUCBState, round_input: Round, arm: int) -> float:
+    return predict_mean(state.model, round_input, arm)
+
+
 @dataclass(eq=False)
 class HybridLinUCB(CompiledAgent):
     """Plays the highest zᵀWx + θᵀx + α·√(xᵀA⁻¹x + ρ²·zᵀCz), for the arm's features z.
@@ -177,10 +182,12 @@ class HybridLinUCB(CompiledAgent):
         "ridge": Range(1.0, 300.0, log=True),
         "arm_ridge": Range(0.3, 300.0, log=True),
     }
-    rules = Rules(choose, learn, score, write_probabilities)
+    rules = Rules(choose, learn, score, write_probabilities, predict=predict)
     supports_spare_arms = True
     supports_real_contexts = True
     plays_best_score = True
+    uses_arm_features = True
+    """A stack keeps a weight for this agent, so that its ranking of new arms counts."""
 
     @property
     def max_warm_start_pairs(self) -> int:  # type: ignore[override]
@@ -213,16 +220,8 @@ class HybridLinUCB(CompiledAgent):
         )
 
     def update_arms(self, added_arms: Ints, retired_arms: Ints) -> None:
-        arm_vectors = self.state.model.arms
-        arm_vectors.source[added_arms] = get_arm_matrix(self.problem, added_arms)
-        arm_vectors.apply_transform(added_arms)
-        active_mask, arm_count = self.runtime.buffers.active_mask, self.problem.n_arms
-        active_count = int(np.count_nonzero(active_mask))
-        period = max(active_count // _SHIFT_CHECKS_PER_TURNOVER, 1)
-        # Retired arms count too, since the remaining ones may all have new units.
-        change_count = 2 * arm_count - active_count
-        if change_count % period < len(added_arms) + len(retired_arms):
-            arm_vectors.follow_shifts(np.flatnonzero(active_mask))
+        active_mask = self.runtime.buffers.active_mask
+        self.state.model.arms.update_arms(self.problem, active_mask, added_arms, retired_arms)
 
     def _get_max_component_count(self, problem: Problem) -> int:
         if self.component_count is not None:

@@ -123,6 +123,12 @@ def write_predictions(model: HybridRidge, mask: Bits, means: Floats, variances: 
 
 
 @kernel
+def predict_mean(model: HybridRidge, round_input: Round, arm: int) -> float:
+    load_context(model.disjoint, round_input)
+    return _predict_arm(model, arm)[0]
+
+
+@kernel
 def update_hybrid_model(model: HybridRidge, round_input: Round, arm: int, reward: float) -> None:
     observe_context(model.disjoint, round_input)
     mean, variance = _predict_arm(model, arm)

@@ -75,7 +75,7 @@ class LinTS(LinearAgent):
         "v": Range(0.003, 1.0, log=True),
         "ridge": Range(0.1, 100.0, log=True),
     }
-    rules = Rules(choose, base.learn, score)
+    rules = Rules(choose, base.learn, score, predict=base.predict)
 
     def _create_exploration(self, problem: Problem) -> Exploration:
         v = self.v

@@ -12,6 +12,7 @@ from gorthaur_agents.linear.base import (
     RidgePenalty,
     learn,
     pick_best_arm,
+    predict,
     write_all_scores,
     write_score_means,
 )
@@ -73,5 +74,5 @@ class LinUCB(LinearAgent):
         "alpha": Range(0.01, 4.0, log=True),
         "ridge": Range(0.1, 100.0, log=True),
     }
-    rules = Rules(choose, learn, score, write_probabilities)
+    rules = Rules(choose, learn, score, write_probabilities, predict=predict)
     plays_best_score = True

@@ -91,6 +91,11 @@ def write_probabilities(state: SWLinUCBState, round_input: Round) -> None:
     write_greedy_probabilities(state.linear.picker, round_input)
 
 
+@kernel
+def predict(state: SWLinUCBState, round_input: Round, arm: int) -> float:
+    return base.predict(state, round_input, arm) * (1 - state.occurrences[arm] / len(state.window))
+
+
 @dataclass(eq=False)
 class SWLinUCB(LinearAgent):
     """Plays the highest LinUCB score times (1 − occ/w).
@@ -121,7 +126,7 @@ class SWLinUCB(LinearAgent):
         **LinUCB.search_space,
         "window": Range(10, 10_000, log=True, integer=True),
     }
-    rules = Rules(choose, learn, score, write_probabilities)
+    rules = Rules(choose, learn, score, write_probabilities, predict=predict)
     plays_best_score = True
     _max_auto_alpha = 0.75
 

@@ -10,6 +10,7 @@ from gorthaur_agents.core.greedy import make_greedy_kernels
 from gorthaur_agents.core.shortlist import Shortlist
 from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.core.user_rows import get_row
+from gorthaur_agents.linear import ridge
 from gorthaur_agents.personal.cold_start import (
     ColdStart,
     compute_alpha,
@@ -253,4 +254,23 @@ def _update_cusum(state: PersonalState, prediction: float, reward: float) -> Non
         inflate_uncertainty(state.population)
 
 
-RULES = Rules(choose, learn, score, write_probabilities)
+@kernel
+def predict(state: PersonalState, round_input: Round, arm: int) -> float:
+    population, histories, means = state.population, state.histories, round_input.scores
+    slot, context_slot = _find_slots(histories, round_input)
+    if slot < 0:
+        slot, context_slot = context_slot, -1
+    kappa = compute_concentration(histories, slot)
+    if population.uses_features:
+        ridge.load_context(population.model, round_input)
+        population.logits[arm] = ridge.compute_mean(population.model, round_input, arm)
+    aggregate_neighbours(state.neighbours, histories, round_input, kappa, (arm, arm + 1))
+    probability, _ = predict_probability(population, arm, 0.0, population.feature_weight[0])
+    means[arm] = adjust_probability(state.neighbours, arm, probability)
+    if context_slot >= 0:
+        _apply_history(state, context_slot, compute_concentration(histories, context_slot), means)
+    _apply_history(state, slot, kappa, means)
+    return means[arm]
+
+
+RULES = Rules(choose, learn, score, write_probabilities, predict=predict)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gorthaur_agents.core.sigmoid import compute_sigmoid
 from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_agents.linear import ridge
 from gorthaur_agents.linear.ridge import Ridge
@@ -102,7 +103,7 @@ def predict_probability(
     baseline_logit, mix = population.baseline_logits[arm], min(population.feature_weight[0], 1.0)
     deviation = mix * population.deviations[arm] + (1 - mix) * population.baseline_deviations[arm]
     logit = baseline_logit + feature_weight * (population.logits[arm] - baseline_logit)
-    return _compute_sigmoid(logit + alpha * deviation), deviation
+    return compute_sigmoid(logit + alpha * deviation), deviation
 
 
 @kernel
@@ -124,7 +125,7 @@ def update_population(
             max(feature_weight, _MIN_FEATURE_WEIGHT), _MAX_FEATURE_WEIGHT
         )
         # A Newton step of logistic regression is a weighted step of ridge regression.
-        probability = _compute_sigmoid(logit / math.sqrt(1 + math.pi / 8 * deviation**2))
+        probability = compute_sigmoid(logit / math.sqrt(1 + math.pi / 8 * deviation**2))
         curvature = max(probability * (1 - probability), _MIN_CURVATURE)
         target = logit + (reward - probability) / curvature
         ridge.update_model(population.model, round_input, arm, target, weight * curvature)
@@ -162,13 +163,3 @@ def _update_baselines(population: Population, start: int, stop: int) -> None:
         population.baseline_deviations[arm] = 1 / math.sqrt(count * rate * (1 - rate) + 0.5)
         if population.pull_counts[arm] == 0:  # its regression starts from the pooled rate
             population.model.theta[-1, arm] = population.baseline_logits[arm]
-
-
-@vector_kernel
-def _compute_sigmoid(logit: float) -> float:
-    """Return 1/(1 + exp(−logit)), with exp as a cubic to the 64th power, which vectorizes."""
-    x = min(max(-logit, -20.0), 20.0) / 64
-    power = 1 + x * (1 + x * (1 / 2 + x / 6))
-    for _ in range(6):
-        power *= power
-    return 1 / (1 + power)
