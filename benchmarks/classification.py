@@ -48,14 +48,16 @@ def run_agent(agent_spec: str, env_id: str, rows: np.ndarray, seed: int) -> tupl
     return (1 - accuracy) * len(rows), time.process_time() - start_time
 
 
-def run_vowpal_wabbit(env_id: str, rows: np.ndarray, seed: int) -> tuple[float, float]:
+def run_vowpal_wabbit(
+    env_id: str, rows: np.ndarray, seed: int, flags: str = ""
+) -> tuple[float, float]:
     """Return the error count and the wall time, in which a second thread parses."""
     dataset = gym.make(env_id).unwrapped.dataset
     contexts = zscore(np.asarray(dataset.contexts, float))[rows]
     labels = get_dense_rows(dataset.rewards, rows).argmax(axis=1) + 1
     template = "{} |a " + " ".join(f"f{index}:{{:.6g}}" for index in range(contexts.shape[1]))
     lines = (template.format(label, *row) for label, row in zip(labels, contexts, strict=True))
-    options = f"--cbify {dataset.n_arms} {VW_OPTIONS} {VW_TABLE_OPTIONS[env_id]}"
+    options = f"--cbify {dataset.n_arms} {VW_OPTIONS} {flags or VW_TABLE_OPTIONS[env_id]}"
     with TemporaryDirectory() as directory:
         path = Path(directory) / "rounds"
         path.write_text("\n".join(lines) + "\n")

@@ -24,7 +24,7 @@ import psutil
 from markdown_tables import Row, print_table
 
 import gorthaur_gym as gg
-from gorthaur_agents import GorthaurTarget, InteractiveCF, load, save
+from gorthaur_agents import GorthaurTarget, load, save
 from gorthaur_gym.core.metrics import compute_diversity
 
 THREAD_COUNT, SLATE_SIZE, WINDOW_SLATES, TOLERANCE = 8, 5, 2000, 0.01
@@ -113,12 +113,9 @@ class Service:
         self.replay_log = None
 
     def count_learned_rewards(self) -> int:
-        """Return how many rewards the member, which is Personal or InteractiveCF, has learned."""
-        (member,) = self.agent.members
-        parameters = member.get_state()["parameters"]
-        if isinstance(member, InteractiveCF):
-            return int(parameters["reward_counts"].sum())
-        return int(parameters["histories"]["users"]["access_count"][0])
+        """Return how many rewards have graded the stack's members."""
+        regression = self.agent.get_state()["parameters"]["stack"]["regression"]
+        return int(regression["reward_count"][0])
 
 
 def serve_window(

@@ -17,6 +17,7 @@ from gorthaur_agents.bandits.random import RandomAgent
 from gorthaur_agents.bandits.thompson import ThompsonSampling
 from gorthaur_agents.bandits.ucb1 import UCB1
 from gorthaur_agents.collaborative.interactive_cf import InteractiveCF
+from gorthaur_agents.collaborative.mixed_effects import MixedEffectsUCB
 from gorthaur_agents.collaborative.most_popular import MostPopular
 from gorthaur_agents.core.ensemble import MemberError
 from gorthaur_agents.history.ease import EASE
@@ -28,6 +29,7 @@ from gorthaur_agents.linear.hybrid_linucb import HybridLinUCB
 from gorthaur_agents.linear.lints import LinTS
 from gorthaur_agents.linear.linucb import LinUCB
 from gorthaur_agents.linear.sw_linucb import SWLinUCB
+from gorthaur_agents.neighbors.agent import NeighborUCB
 from gorthaur_agents.persistence.pretrained import Frozen, Pretrained
 from gorthaur_agents.persistence.storage import load, save
 from gorthaur_agents.personal.agent import Personal
@@ -37,6 +39,7 @@ from gorthaur_agents.portfolio.lee import LEE
 from gorthaur_agents.portfolio.ltee import LTEE
 from gorthaur_agents.portfolio.pareto_ucb import ParetoUCB
 from gorthaur_agents.portfolio.squarecb.agent import SquareCB
+from gorthaur_agents.portfolio.stack.agent import GorthaurStack
 from gorthaur_agents.portfolio.target.agent import GorthaurTarget
 from gorthaur_agents.portfolio.wheel import GorthaurWheel
 from gorthaur_agents.situations.linearized import LinearizedEpsilonGreedy
@@ -57,6 +60,7 @@ __all__ = [
     "ForgettingThompsonSampling",
     "Frozen",
     "GorthaurEXP3",
+    "GorthaurStack",
     "GorthaurTarget",
     "GorthaurWheel",
     "HybridLinUCB",
@@ -69,7 +73,9 @@ __all__ = [
     "LinearizedEpsilonGreedy",
     "MABWiserAgent",
     "MemberError",
+    "MixedEffectsUCB",
     "MostPopular",
+    "NeighborUCB",
     "ParetoUCB",
     "Personal",
     "Pretrained",

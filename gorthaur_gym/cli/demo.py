@@ -8,10 +8,11 @@ import typer
 from gorthaur_gym.cli.app import app, create_console, print_table
 
 _ENV_ID = "sim/RSASM-Season-v0"
-_AGENTS = (
-    *("gorthaur-exp3", "gorthaur-wheel"),
-    *("linucb", "sw-linucb", "lints", "ucb1", "thompson-sampling", "exp3"),
-)
+_MEMBERS = "linucb", "sw-linucb", "lints", "ucb1", "thompson-sampling", "exp3"
+_AGENTS = {
+    "gorthaur-stack": f"gorthaur-stack:members=[{','.join(_MEMBERS)}]",
+    **{name: name for name in ("gorthaur-exp3", "gorthaur-wheel", *_MEMBERS)},
+}
 _COLUMNS = {"accuracy": "accuracy", "diversity": "diversity", "new users": "new_user_accuracy"}
 
 
@@ -21,7 +22,7 @@ def run_demo(
     seeds: Annotated[int, typer.Option(help="Runs per agent.")] = 5,
     horizon: Annotated[int, typer.Option(help="Rounds per run.")] = 30_000,
 ) -> None:
-    """Compare the two portfolios and their members under drift, on simulated data."""
+    """Compare the stack with the paper's portfolios and members under drift, on simulated data."""
     from gorthaur_gym.harness.benchmark import describe_failures, run_grid
     from gorthaur_gym.report import plot_accuracy, write_report
     from gorthaur_gym.report.pages import format_interval, write_figure

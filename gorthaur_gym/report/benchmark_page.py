@@ -217,8 +217,10 @@ def _generate_plots(view: EnvironmentView) -> Iterator[tuple[str, Figure, str, s
     member_counts = view.members.groupby("agent", observed=True)["member"].nunique()
     portfolios = [agent for agent in view.portfolios if member_counts[agent] > 1]
     for agent in portfolios[:_MAX_PORTFOLIOS]:
-        caption = f"How often {agent} selects each member.{drift_note}"
-        yield f"shares {agent}", plot_shares(view, agent=agent), "Members' shares", caption
+        title, caption = "Members' shares", f"How often {agent} selects each member."
+        if agent in view.stacks:
+            title, caption = "Members' weights", f"The weight of each member's scores in {agent}."
+        yield f"shares {agent}", plot_shares(view, agent=agent), title, caption + drift_note
     caption = f"Means with 95% confidence intervals. {uncertainty}"
     yield "leaderboard", plot_leaderboard(view), "Against the reference lines", caption
     if view.has_metric("new_user_accuracy"):

@@ -72,6 +72,8 @@ def plot_diversity(
 def plot_shares(results: PlotSource, env: str | None = None, *, agent: str | None = None) -> Figure:
     """Plot the share of rounds in which the portfolio `agent` selects each member, over time.
 
+    For a stack, the plot shows the members' weights instead.
+
     Args:
         results: A results directory, or the result of `load_results`.
         env: The environment's label; optional if there is only one.
@@ -89,7 +91,8 @@ def plot_shares(results: PlotSource, env: str | None = None, *, agent: str | Non
     agent = view.portfolios[0] if agent is None else agent
     check_choice("portfolio", agent, view.portfolios)
     curves = view.member_curves[view.member_curves["agent"] == agent].astype({"member": str})
-    shares = _align_rounds(curves, view).pivot_table("share", "round", "member", sort=False)
+    column = "weight" if agent in view.stacks else "share"
+    shares = _align_rounds(curves, view).pivot_table(column, "round", "member", sort=False)
     colours = view.get_colours(shares.columns)
     if len(colours) > len(style.PALETTE):
         largest = shares.mean().nlargest(len(style.PALETTE) - 1).index
@@ -100,7 +103,7 @@ def plot_shares(results: PlotSource, env: str | None = None, *, agent: str | Non
     figure, axes = style.create_plot(view.title, agent)
     shares = pd.concat([shares.iloc[:1].set_axis([0]), shares])  # the first window starts at 0
     layers = axes.stackplot(shares.index, shares.T, colors=colours.values(), lw=0, alpha=0.9)
-    axes.set(ylim=(0, 1), ylabel="share of the rounds")
+    axes.set(ylim=(0, 1), ylabel="weight" if column == "weight" else "share of the rounds")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     style.format_rounds_axis(axes, view.horizon, view.change_points)
     style.add_legend(figure, dict(zip(colours, layers, strict=True)))

@@ -133,6 +133,11 @@ class EnvironmentView:
         return list(dict.fromkeys([*leaders, *sorted(ranked, key=deferred.__contains__)]))
 
     @cached_property
+    def stacks(self) -> set[str]:
+        """The agents whose members have weights."""
+        return set(self.member_curves.dropna(subset="weight")["agent"].unique())
+
+    @cached_property
     def portfolios(self) -> list[str]:
         """The agents that have members, in order of priority."""
         portfolios = set(self.members["agent"].unique())

@@ -63,7 +63,7 @@ def test_run_prints_member_and_phase_tables(run_command):
     assert status == 0 and "(simulated data): 600 rounds" in lines[0]
     assert f"accuracy {result.accuracy:.3f}" in lines
     assert (
-        "ucb1 {share:.3f} {accuracy:.3f} {diversity:.3f}".format(**result.get_member_rows()[0])
+        "ucb1 {share:.3f} {accuracy:.3f} {diversity:.3f} -".format(**result.get_member_rows()[0])
         in lines
     )
     assert any(line.startswith(f"2 300 300 {result.rewards[300:].mean():.3f}") for line in lines)

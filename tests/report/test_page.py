@@ -253,7 +253,7 @@ def test_demo_writes_report_without_datasets(tmp_path, monkeypatch):
     assert process.returncode == 0, process.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["gorthaur-demo"]
     runs = gg.load_results(tmp_path / "gorthaur-demo").runs
-    assert runs.agent.nunique() == 8
+    assert runs.agent.nunique() == 9
     rows = {line.split()[0]: line.split() for line in process.stdout.splitlines() if "±" in line}
     for agent, accuracy in runs.groupby("agent").accuracy.mean().items():
         assert float(rows[agent][1]) == pytest.approx(accuracy, abs=6e-4)

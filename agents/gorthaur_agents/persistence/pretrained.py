@@ -22,7 +22,7 @@ from gorthaur_gym.core.warm_start import reset_agent
 
 _DELEGATED_ATTRIBUTES = {
     *("problem", "learns_from_others", "member_names", "last_member", "diversity_target"),
-    *("runtime", "metric_targets", "retired_arms"),
+    *("runtime", "metric_targets", "retired_arms", "member_weights", "record_weights"),
 }
 _DELEGATED_METHODS = {
     *("decide", "decide_slate", "recommend", "scores", "probabilities", "withdraw"),

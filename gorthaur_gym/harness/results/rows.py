@@ -99,6 +99,9 @@ def _compute_curves(result: Result) -> RunRow:
         bins = result.member_by_round.ravel() + 1  # -1 means that no member was selected
         selection_counts = [np.bincount(bins[w], minlength=member_count + 1)[1:] for w in windows]
         member_shares = (np.transpose(selection_counts) / window_sizes).ravel()
+    member_weights = np.empty(0)
+    if (samples := result.member_weights) is not None and len(samples) > 1:
+        member_weights = samples[edges[1:] * (len(samples) - 1) // round_count].T.ravel()
     return {
         "curve_round": edges[1:],
         "curve_timestamp": [] if result.timestamps is None else result.timestamps[edges[1:] - 1],
@@ -107,6 +110,7 @@ def _compute_curves(result: Result) -> RunRow:
         "curve_window_accuracy": reward_sums / window_sizes,
         "curve_window_diversity": _compute_diversities(pulls),
         "member_shares": member_shares,
+        "member_weights": member_weights,
     }
 
 

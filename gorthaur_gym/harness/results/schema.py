@@ -13,7 +13,10 @@ CURVE_METRICS = ("accuracy", "diversity", "window_accuracy", "window_diversity")
 RANKING_COLUMNS = ("primary_metric", "metric_definitions", "user_residuals")
 
 _STRING, _INTEGER, _FLOAT = pa.string(), pa.int64(), pa.float64()
-_MEMBER = pa.struct({"member": _STRING, "share": _FLOAT, "accuracy": _FLOAT, "diversity": _FLOAT})
+_MEMBER = pa.struct(
+    {"member": _STRING, "share": _FLOAT, "accuracy": _FLOAT, "diversity": _FLOAT}
+    | {"weight": _FLOAT}  # added in format 3
+)
 _PHASE = pa.struct(
     dict.fromkeys(["phase", "start", "rounds"], _INTEGER)
     | dict.fromkeys(["accuracy", "diversity", "rounds_to_recover"], _FLOAT)
@@ -47,6 +50,7 @@ SCHEMA = pa.schema(
         "tuned_settings": _STRING,
         "trials": pa.list_(_TRIAL),  # of the tuning that preceded the run
         # Added in format 3.
+        "member_weights": pa.list_(pa.float32()),  # like "member_shares"; empty except for a stack
         **dict.fromkeys(RANKING_COLUMNS, _STRING),
         "unavailable_arms": pa.list_(_INTEGER),  # those that count in no metric
         "curve_timestamp": pa.list_(_FLOAT),  # only for a history with calendar times

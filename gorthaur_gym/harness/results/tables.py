@@ -27,8 +27,9 @@ curves: up to 100 points per run, at the same rounds for all runs in an environm
     window_accuracy, window_diversity: since the previous point
     timestamp: the Unix time of the last round, in a history with calendar times; otherwise NaN
 episode_curves: `round` within an episode, up to 1,000, and the mean cumulative `hits`.
-members: `member`, `share`, `accuracy` and `diversity`, for each member of a portfolio.
-member_curves: `member`, `round` and its `share` of the rounds since the previous point.
+members: `member`, `share`, `accuracy`, `diversity` and final `weight`, for each member of a
+    portfolio. Only a stack has weights.
+member_curves: `member`, `round`, its `share` of the rounds since the previous point, its `weight`.
 arms: `arm` (the index), `name`, `pulls`, `share` and `available` (in any round), for each arm.
 phases: `phase`, `start`, `rounds`, `accuracy`, `diversity` and `rounds_to_recover`, for each
     interval between change points, in the runs that have any.
@@ -181,12 +182,17 @@ class Results:
         codes, names = pd.factorize(self.members["member"])
         codes = codes.repeat(point_counts.repeat(member_counts))
         rounds = np.split(self._flatten_column("curve_round"), point_counts.cumsum())
+        lengths = member_counts * point_counts
+        weights = np.full(lengths.sum(), np.nan, np.float32)
+        has_weights = self._get_list_lengths("member_weights") > 0
+        weights[has_weights.repeat(lengths)] = self._flatten_column("member_weights")
         columns = {
             "member": pd.Categorical.from_codes(codes, names),
             "round": _concatenate_integers(map(np.tile, rounds, member_counts, strict=False)),
             "share": self._flatten_column("member_shares"),
+            "weight": weights,
         }
-        return self._build_long_table(member_counts * point_counts, columns)
+        return self._build_long_table(lengths, columns)
 
     @cached_property
     def arms(self) -> pd.DataFrame:

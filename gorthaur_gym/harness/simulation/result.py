@@ -63,6 +63,8 @@ class Result(RunEvaluation):
         member_by_round: The index of the portfolio member that selected each action, or -1.
         member_names: The labels of the portfolio's members.
         timestamps: The Unix time of each round, in a history with calendar times; otherwise None.
+        member_weights: A stack's weights at even intervals, with a row for each; the last is at the
+            end of the run. None for an agent without `member_weights`.
         marks: The rounds of the drifts' change points.
         engine: "compiled" or "step".
         primary_metric: The environment's default metric for tuning and rankings.
@@ -92,6 +94,7 @@ class Result(RunEvaluation):
     available_arms: NDArray[np.bool_] | None = None
     primary_metric: str = "accuracy"
     member_names: tuple[str, ...] = ()
+    member_weights: NDArray[np.float64] | None = None
     marks: list[int] = field(default_factory=list)
     timestamps: NDArray[np.float64] | None = None
     new_user_accuracy: float | None = None
@@ -192,10 +195,10 @@ class Result(RunEvaluation):
 
     @cached_property
     def members(self) -> "pd.DataFrame":
-        """Each member's share of the slots, and its accuracy and diversity in those slots."""
+        """Each member's share of the slots, its accuracy and diversity there, and its weight."""
         import pandas as pd
 
-        columns = ["member", "share", "accuracy", "diversity"]
+        columns = ["member", "share", "accuracy", "diversity", "weight"]
         return pd.DataFrame(self.get_member_rows(), columns=columns)
 
     def get_member_rows(self) -> list[dict[str, Any]]:
@@ -219,6 +222,9 @@ class Result(RunEvaluation):
                     if slot_count
                     else np.nan,
                     "diversity": compute_diversity(pulls) if slot_count else np.nan,
+                    "weight": np.nan
+                    if self.member_weights is None
+                    else float(self.member_weights[-1, index]),
                 }
             )
         return rows

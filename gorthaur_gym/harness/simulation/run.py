@@ -118,9 +118,12 @@ def run(
         is_unmodified = is_unmodified_table(env)
         audit = AuditWrapper(env) if scenario and not is_unmodified else None
         recorder = None if is_unmodified else MaskRecorder(audit or env, problem.n_arms)
+        record_weights = getattr(agent, "record_weights", lambda decision_count: ())
+        weight_samples = record_weights(problem.decision_count)
         trajectory = play_run(
             recorder or env, agent, problem, seed, feedback, scenario, is_compiled
         )
+        member_weights = _collect_weights(agent, weight_samples)
         evaluation, omitted_metrics, played_scenario = _evaluate_trajectory(
             env, audit, scenario, problem, trajectory, seed
         )
@@ -156,6 +159,7 @@ def run(
         if scenario and scenario.protocol.fatigue
         else None,
         member_names=capabilities.member_names,
+        member_weights=member_weights if capabilities.member_names else None,
         marks=[mark for mark in marks if mark < len(arrays["actions"])],
         timestamps=_get_calendar_times(played_scenario, len(arrays["actions"])),
         new_user_accuracy=new_user_accuracy,
@@ -232,6 +236,13 @@ def _get_calendar_times(scenario: Scenario | None, round_count: int) -> Any:
     if scenario and scenario.has_visits and scenario.visits.warm_start.units_per_second:
         return scenario.arrival_dataset.timestamps[:round_count]
     return None
+
+
+def _collect_weights(agent: Agent, samples: Any) -> Any:
+    """Return the samples that the agent took and its final weights, or None if it has none."""
+    if (weights := getattr(agent, "member_weights", None)) is None:
+        return None
+    return np.array([*(row for row in samples if not np.isnan(row[0])), weights], float)
 
 
 def _list_notes(scenario: Scenario | None, is_trained: bool) -> tuple[str, ...]:

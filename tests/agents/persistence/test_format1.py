@@ -26,6 +26,8 @@ def test_format1_agent_resumes_with_released_actions(name, is_resaved, tmp_path)
     actions = resume(agent, make_env(), EXPECTED[name]["pending_feedback"])
     # These two have a full case base, whose eviction was only approximately by least recent use.
     count = 40 if name.endswith("ontology") else None
+    # These hold a Gorthaur-Target of several members, which now stacks them after 16 rewards.
+    count = {"nested": 70, "pickled-nested": 70, "pickled-catalogue": 11}.get(name, count)
     assert actions[:count] == EXPECTED[name]["actions"][:count]
 
 

@@ -75,10 +75,9 @@ def test_feasible_unreached_target_is_reported_as_missed():
     assert gg.run(make_linear_rewards_env(horizon=100), agent).target_status == "missed"
 
 
-def test_target_selects_member_with_best_recent_reward():
+def test_target_follows_member_that_adapts_to_drift():
     env = gym.make("Control-v0", horizon=20_000, drifts=[gg.drifts.RewardShift(0.5)])
-    members = ["random", "linucb:alpha=0.1", "personal"]
-    result = gg.run(env, GorthaurTarget(0.5, members, share_rewards=False))
+    result = gg.run(env, GorthaurTarget(0.5, ["random", "linucb:alpha=0.1", "personal"]))
     assert np.mean(result.member_by_round[10_000:12_000] == 2) > 0.7
     assert result.members.share[0] < 0.02
 
@@ -92,8 +91,6 @@ def test_scores_equal_member_scores_minus_penalties(wrap):
 
 
 def test_target_requires_valid_member_scores():
-    with pytest.raises(ValueError, match="ScriptedAgent has no scores"):
-        GorthaurTarget(0.5, [ScriptedAgent(None)])
     nan_scoring_agent = PythonAgentWrapper(RandomAgent())
     nan_scoring_agent.scores = lambda context: [np.nan] * 5
     with pytest.raises(MemberError, match=r"member 0 \(PythonAgentWrapper\) failed in round 0"):

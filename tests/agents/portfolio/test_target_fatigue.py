@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gorthaur_gym as gg
-from gorthaur_agents import GorthaurTarget, InteractiveCF, Personal
+from gorthaur_agents import GorthaurTarget
 
 CATEGORIES = np.repeat(np.eye(8), 3, axis=0)
 MEAN_REWARDS = np.linspace(0.9, 0.3, 24)
@@ -33,7 +33,9 @@ def test_fatigue_is_learned_from_slates():
 
 
 def test_fatigue_model_changes_no_action_without_terminations():
-    actions = [gg.run(make_env(c), GorthaurTarget()).actions for c in (CATEGORIES, None)]
+    actions = [
+        gg.run(make_env(c), GorthaurTarget(0, ["personal"])).actions for c in (CATEGORIES, None)
+    ]
     np.testing.assert_array_equal(*actions)
 
 
@@ -49,10 +51,3 @@ def test_random_terminations_cost_little_reward():
             rewards.append(MEAN_REWARDS[arm])
         agent.end_episode(length <= 30)
     assert np.mean(rewards) > 0.85  # alternating two categories gives 0.86 at most
-
-
-def test_default_member_depends_on_warm_start_data():
-    agent = GorthaurTarget()
-    for env_id, expected in ("MovieLens-ColdStart-v0", InteractiveCF), ("RSASM-v0", Personal):
-        agent.reset(gg.Problem.of(gym.make(f"sim/{env_id}")))
-        assert list(map(type, agent.members)) == [expected]

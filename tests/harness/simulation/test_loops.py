@@ -5,7 +5,15 @@ import numpy as np
 import pytest
 
 import gorthaur_gym as gg
-from gorthaur_agents import UCB1, GorthaurEXP3, GorthaurTarget, GorthaurWheel, LinTS, LinUCB
+from gorthaur_agents import (
+    UCB1,
+    EpsilonGreedy,
+    GorthaurEXP3,
+    GorthaurTarget,
+    GorthaurWheel,
+    LinTS,
+    LinUCB,
+)
 from gorthaur_gym.envs.table import TableEnv
 from support import (
     PythonAgentWrapper,
@@ -52,12 +60,14 @@ def test_run_matches_manual_loop(make):
 @pytest.mark.parametrize("share_rewards", [True, False])
 def test_python_member_matches_compiled_member(portfolio, share_rewards):
     settings = {"diversity": 0.9} if portfolio is GorthaurTarget else {}
+    # A stack grades LinTS by its `predict` kernel, which the wrapper hides.
+    member_class = EpsilonGreedy if portfolio is GorthaurTarget else LinTS
     compiled, mixed = (
         gg.run(
             make_small_env(masked=True),
             portfolio(members=[UCB1(), member], share_rewards=share_rewards, **settings),
         )
-        for member in (LinTS(), PythonAgentWrapper(LinTS()))
+        for member in (member_class(), PythonAgentWrapper(member_class()))
     )
     assert (compiled.engine, mixed.engine) == ("compiled", "step")
     assert np.array_equal(compiled.actions, mixed.actions)

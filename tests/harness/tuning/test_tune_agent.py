@@ -129,8 +129,9 @@ def test_default_members_of_gorthaur_target_are_tuned():
 
 
 def test_every_built_in_space_builds_agents():
-    adapters = {"frozen", "saved", "sb3", "river", "mabwiser", "vowpal-wabbit", "gorthaur-target"}
-    names = sorted(get_agent_entry_points().keys() - adapters - {"implicit"})
+    adapters = {"frozen", "saved", "sb3", "river", "mabwiser", "vowpal-wabbit"}
+    adapters |= {"implicit", "gorthaur-stack", "gorthaur-target"}
+    names = sorted(get_agent_entry_points().keys() - adapters)
     for study in create_studies(Grid([make_ladder_env()], names, 1, tuning_trials=2)):
         template = AgentTemplate(study.agent.instance, {})
         settings = {name: getattr(d, "high", 0) for name, d in study.space.distributions.items()}

@@ -206,7 +206,5 @@ _CONVERTERS: dict[type, Callable[[Any, Any], Parameters]] = {
             "integral": state.prices.integral,
             "penalty_per_pull": state.prices.per_pull,
         },
-        discounted_counts=state.recent_rounds,
-        discounted_gains=state.recent_gains,
     ),
 }

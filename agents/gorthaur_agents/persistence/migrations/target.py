@@ -4,7 +4,8 @@ import numpy as np
 
 from gorthaur_agents.core.arm_catalog import pad_arms
 from gorthaur_agents.core.migration import state_migrations
-from gorthaur_agents.core.state import Parameters, export_parameters
+from gorthaur_agents.core.state import Parameters, export_parameters, import_parameters
+from gorthaur_agents.portfolio.stack.kernels import get_next_member
 from gorthaur_agents.portfolio.target.agent import GorthaurTarget
 from gorthaur_agents.portfolio.target.recent_items import RECENT_ITEM_COUNT
 from gorthaur_gym.core.agent import Problem
@@ -65,3 +66,14 @@ def _copy_new_entries(source: Parameters, target: Parameters) -> None:
             target[name] = child
         elif isinstance(child, dict) and name in target:
             _copy_new_entries(child, target[name])
+
+
+@state_migrations.register(GorthaurTarget)
+def add_stack(stored: Parameters, agent: GorthaurTarget, problem: Problem) -> None:
+    """One member scored the arms, so it starts with all the weight."""
+    parameters = stored["parameters"]
+    state = agent.new_state(pad_arms(problem, stored["capacity"]), np.random.default_rng())
+    import_parameters(state.selector, parameters["selector"])
+    weights = state.stack.regression.weights
+    weights[:] = np.arange(len(weights)) == get_next_member(state.selector)
+    parameters["stack"] = export_parameters(state.stack)

@@ -1,4 +1,4 @@
-"""Gorthaur-Target's choice of members."""
+"""The default members of a stack, and what they achieve together."""
 
 import gymnasium as gym
 import numpy as np
@@ -7,26 +7,36 @@ import pytest
 import gorthaur_gym as gg
 from gorthaur_agents import GorthaurTarget, load, save
 
-FEATURES = np.eye(100, 3)
 REAL_PROBLEM = gg.Problem(2, 4, 1000, context_type="real")
+CATALOG_MEMBERS = ("personal", "interactive-cf", "mixed-effects-ucb")
+ALL_MEMBERS = (*CATALOG_MEMBERS, "forgetting-linucb", "kernel-ucb", "neighbor-ucb")
 
 
 @pytest.mark.parametrize(
     ("problem", "expected_names"),
     [
-        (gg.Problem(2, 4, 1000), ("personal",)),
-        (gg.Problem(1, 4, 2000), ("personal:alpha=2",)),
-        (gg.Problem(2, 200, 1000, slate_size=5), ("interactive-cf",)),
-        (REAL_PROBLEM, ("kernel-ucb", "personal")),
-        (gg.Problem(2, 100, 1000, FEATURES), ("hybrid-linucb", "personal")),
-        (gg.Problem(2, 100, None, FEATURES), ("hybrid-linucb", "personal")),
-        (gg.Problem(2, 100, 10_000, FEATURES), ("personal",)),
+        (gg.Problem(2, 200, 1000), ALL_MEMBERS),
+        (REAL_PROBLEM, ALL_MEMBERS),
+        (gg.Problem(2, 201, slate_size=5), CATALOG_MEMBERS),
+        (gg.Problem(200, 1000), CATALOG_MEMBERS[1:]),
     ],
 )
-def test_default_members_follow_problem(problem, expected_names):
+def test_default_members_are_omitted_only_above_cost_limits(problem, expected_names):
     agent = GorthaurTarget()
     agent.reset(problem)
     assert (agent.name, agent.member_names) == ("gorthaur-target", expected_names)
+
+
+@pytest.mark.parametrize("arm_count", [20, 1000])
+def test_new_arm_starts_from_similar_arms(arm_count):
+    rng, categories = np.random.default_rng(0), np.eye(2)[np.arange(arm_count) % 2]
+    agent = GorthaurTarget()
+    agent.reset(gg.Problem(2, arm_count, arm_features=categories, slate_size=5), seed=0)
+    groups, arms = rng.integers(2, size=4000), rng.integers(arm_count, size=4000)
+    agent.fit(np.eye(2)[groups], arms, arms % 2 == groups)
+    agent.add_arms(2, arm_features=np.eye(2))
+    for group in range(2):
+        assert agent.scores(np.eye(2)[group])[arm_count:].argmax() == group
 
 
 def test_explicit_members_are_kept():
@@ -41,9 +51,9 @@ def test_loaded_agent_selects_members_again_at_reset(tmp_path):
     agent.reset(REAL_PROBLEM)
     save(agent, tmp_path / "target.agent")
     agent = load(tmp_path / "target.agent")
-    assert (agent.name, len(agent.members)) == ("gorthaur-target", 2)
-    agent.reset(gg.Problem(2, 4))
-    assert agent.member_names == ("personal",)
+    assert (agent.name, len(agent.members)) == ("gorthaur-target", 6)
+    agent.reset(gg.Problem(2, 400))
+    assert agent.member_names == CATALOG_MEMBERS
 
 
 @pytest.mark.parametrize(("row_count", "is_circle"), [(20_000, True), (100, False)])

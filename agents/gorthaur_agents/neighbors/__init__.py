@@ -1,0 +1,1 @@
+"""A bandit that predicts from the nearest past rounds."""

@@ -1,0 +1,1 @@
+"""Portfolios that play a learned combination of their members' scores."""
