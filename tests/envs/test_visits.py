@@ -17,7 +17,6 @@ from gorthaur_gym.core.registry import get_agent_entry_points
 from gorthaur_gym.datasets.alignment import align_dataset
 from gorthaur_gym.datasets.event_log import EventLog
 from gorthaur_gym.harness.simulation.user_split import split_env
-from support import COMPILED_AGENTS
 from visit_support import START_TIME, CountingAgent, list_visits, make_log, make_visit_env
 
 OPTIONS = [
@@ -81,7 +80,12 @@ def test_metrics_equal_pandas_computation(options):
 
 
 @pytest.mark.parametrize(
-    "kind", sorted({agent.kind for agent in COMPILED_AGENTS} & set(get_agent_entry_points()))
+    "kind",
+    [
+        pytest.param(kind, marks=[pytest.mark.vowpal_wabbit] * (kind == "vowpal-wabbit"))
+        # The first two need a trained agent. The others are slow, and get no further information.
+        for kind in sorted(get_agent_entry_points().keys() - {"frozen", "saved", "mabwiser", "sb3"})
+    ],
 )
 def test_last_events_change_no_earlier_action(kind):
     log = make_log()
