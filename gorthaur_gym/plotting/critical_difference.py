@@ -23,8 +23,8 @@ def draw_critical_difference(
         p_values,
         ax=axes,
         left_only=True,
-        elbow_props={"color": style.MUTED_COLOUR, "lw": 0.6},
-        marker_props={"s": 10, "color": style.TEXT_COLOUR, "clip_on": False},
+        elbow_props={"color": style.MUTED_COLOR, "lw": 0.6},
+        marker_props={"s": 10, "color": style.TEXT_COLOR, "clip_on": False},
         crossbar_props={"color": style.PALETTE[0], "linewidth": 2.5, "solid_capstyle": "round"},
     )
     # Tick labels replace the library's texts, so that the layout reserves their width.
@@ -54,7 +54,7 @@ def draw_critical_difference(
     axes.set_xticks([1, *(tick for tick in ticks if 1 < tick <= len(ranks))])
     axes.spines["top"].set(visible=True, bounds=(1, len(ranks)))
     right = max(right, 1.02 * (1 + critical_difference))
-    axes.plot([1, 1 + critical_difference], [2, 2], "|-", color=style.TEXT_COLOUR, lw=1)
+    axes.plot([1, 1 + critical_difference], [2, 2], "|-", color=style.TEXT_COLOR, lw=1)
     axes.text(1, 2.4, f"critical difference = {critical_difference:.2f}", size=8.5)
     axes.set(xlim=(left, right), ylim=(y, 3.2))
     figure.set_figheight(figure.get_figheight() - 0.2 + _ROW_HEIGHT * (3.2 - y))

@@ -17,7 +17,7 @@ from matplotlib.ticker import EngFormatter
 
 from gorthaur_gym.core.atomic import atomic_store
 
-TEXT_COLOUR, MUTED_COLOUR, GRID_COLOUR = "#1c2430", "#667085", "#e4e7ec"
+TEXT_COLOR, MUTED_COLOR, GRID_COLOR = "#1c2430", "#667085", "#e4e7ec"
 PALETTE = (
     *("#0b62c4", "#e8710a", "#12996b", "#d6336c", "#7d55c7"),
     *("#38b2d9", "#b39300", "#8c564b", "#f08cb8", "#3d4654"),
@@ -36,28 +36,28 @@ _LINE_HEIGHT = 0.15  # inches
 _REFERENCE_LINE_STYLES = {"ceiling": (0, (8, 2)), "best single arm": "-.", "uniform play": ":"}
 _RC_PARAMS: dict[Any, Any] = {
     "axes.axisbelow": True,
-    "axes.edgecolor": MUTED_COLOUR,
+    "axes.edgecolor": MUTED_COLOR,
     "axes.grid": True,
-    "axes.labelcolor": TEXT_COLOUR,
+    "axes.labelcolor": TEXT_COLOR,
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlelocation": "left",
     "axes.titlesize": 10,
     "font.size": 10,
-    "grid.color": GRID_COLOUR,
+    "grid.color": GRID_COLOR,
     "legend.fontsize": 9.5,
     "legend.frameon": False,
     "lines.linewidth": 1.6,
     "pdf.fonttype": 42,  # TrueType, since publishers reject Type 3 fonts
     "svg.fonttype": "none",  # browser fonts cover more scripts than Matplotlib's
     "svg.hashsalt": "gorthaur",  # makes the output deterministic
-    "text.color": TEXT_COLOUR,
+    "text.color": TEXT_COLOR,
     "text.parse_math": True,  # required to render \$ as $
     "text.usetex": False,
-    "xtick.color": MUTED_COLOUR,
-    "xtick.labelcolor": TEXT_COLOUR,
-    "ytick.color": MUTED_COLOUR,
-    "ytick.labelcolor": TEXT_COLOUR,
+    "xtick.color": MUTED_COLOR,
+    "xtick.labelcolor": TEXT_COLOR,
+    "ytick.color": MUTED_COLOR,
+    "ytick.labelcolor": TEXT_COLOR,
 }
 
 
@@ -77,14 +77,14 @@ def escape_label(text: object, width: int = 48) -> str:
     return "\n".join(lines).replace("$", r"\$")
 
 
-def assign_colours(names: Iterable[str]) -> dict[str, str]:
+def assign_colors(names: Iterable[str]) -> dict[str, str]:
     return dict(zip(names, cycle(PALETTE)))
 
 
 def create_figure(*titles: str, height: float = 3.0) -> Figure:
     title = "\n".join(escape_label(title, 62) for title in titles)
     figure = Figure((FIGURE_WIDTH, height + _LINE_HEIGHT * title.count("\n")), layout="constrained")
-    figure.suptitle(title, x=0.01, ha="left", size=9.5, color=MUTED_COLOUR)
+    figure.suptitle(title, x=0.01, ha="left", size=9.5, color=MUTED_COLOR)
     return figure
 
 
@@ -118,7 +118,7 @@ def filter_visible_levels(
 def draw_references(draw_line: Callable[..., Any], levels: Mapping[str, float]) -> dict[str, Any]:
     """Draw reference lines with `axhline` or `axvline`, and return their handles by name."""
     return {
-        name: draw_line(level, color=MUTED_COLOUR, lw=1, ls=_REFERENCE_LINE_STYLES[name], zorder=1)
+        name: draw_line(level, color=MUTED_COLOR, lw=1, ls=_REFERENCE_LINE_STYLES[name], zorder=1)
         for name, level in levels.items()
     }
 
@@ -151,9 +151,9 @@ def format_rounds_axis(axes: Axes, last_round: int, change_points: Iterable[int]
     rounds = sorted(change_points)
     is_labelled = len(rounds) <= MAX_LABELLED_CHANGE_POINTS
     height, transform = 1 if is_labelled else 0.04, axes.get_xaxis_transform()
-    axes.vlines(rounds, 0, height, TEXT_COLOUR, "--", transform=transform, lw=1, gid="drifts")
+    axes.vlines(rounds, 0, height, TEXT_COLOR, "--", transform=transform, lw=1, gid="drifts")
     for x in rounds if is_labelled else ():
-        axes.text(x, 1.01, "drift", transform=transform, ha="center", size=8.5, color=MUTED_COLOUR)
+        axes.text(x, 1.01, "drift", transform=transform, ha="center", size=8.5, color=MUTED_COLOR)
 
 
 def save_figure(figure: Figure, target: Path | IO[bytes], file_format: str, dpi: int = 200) -> None:

@@ -51,9 +51,9 @@ def plot_arms(
     figure, axes = style.create_plot(view.format_title(agents), *subtitles, height=0.9)
     y = style.add_row_labels(axes, names[shares.index], width=36, gap=0.04)
     handles = {}
-    for (agent, colour), marker in zip(view.get_colours(agents).items(), cycle(style.MARKERS)):
-        (handles[agent],) = axes.plot(shares[agent], y, marker, c=colour, ms=4.5, alpha=0.8)
-    uniform_line = axes.axvline(1 / arm_count, color=style.MUTED_COLOUR, lw=1, ls=":")
+    for (agent, color), marker in zip(view.get_colors(agents).items(), cycle(style.MARKERS)):
+        (handles[agent],) = axes.plot(shares[agent], y, marker, c=color, ms=4.5, alpha=0.8)
+    uniform_line = axes.axvline(1 / arm_count, color=style.MUTED_COLOR, lw=1, ls=":")
     # A square-root scale keeps small shares distinguishable when one arm dominates.
     axes.set_xscale(
         "function", functions=(lambda x: np.sign(x) * abs(x) ** 0.5, lambda x: x * abs(x))
@@ -85,7 +85,7 @@ def plot_coverage(
     """
     figure, axes, lines = _plot_by_rank(results, env, agents, "share", is_cumulative=True)
     ranks = max((np.asarray(line.get_xdata()) for line in axes.lines), key=len)
-    (uniform_line,) = axes.plot(ranks, ranks / len(ranks), color=style.MUTED_COLOUR, lw=1, ls=":")
+    (uniform_line,) = axes.plot(ranks, ranks / len(ranks), color=style.MUTED_COLOR, lw=1, ls=":")
     axes.set(xscale="log", ylim=(0, 1.02), ylabel="share of recommendations")
     axes.set_xlabel(f"most recommended arms, of {len(ranks):,}")
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
@@ -141,9 +141,9 @@ def _plot_by_rank(
     agents = view.select_agents(agents)
     figure, axes = style.create_plot(view.format_title(agents))
     lines = {}
-    for agent, colour in view.get_colours(agents).items():
+    for agent, color in view.get_colors(agents).items():
         arms = _select_arms(view, [agent])
         means = np.sort(arms.pivot(index="seed", columns="arm", values=column)).mean(axis=0)[::-1]
         ranks = np.arange(1, len(means) + 1)
-        (lines[agent],) = axes.plot(ranks, means.cumsum() if is_cumulative else means, color=colour)
+        (lines[agent],) = axes.plot(ranks, means.cumsum() if is_cumulative else means, color=color)
     return figure, axes, lines

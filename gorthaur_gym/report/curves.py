@@ -93,20 +93,20 @@ def plot_shares(results: PlotSource, env: str | None = None, *, agent: str | Non
     curves = view.member_curves[view.member_curves["agent"] == agent].astype({"member": str})
     column = "weight" if agent in view.stacks else "share"
     shares = _align_rounds(curves, view).pivot_table(column, "round", "member", sort=False)
-    colours = view.get_colours(shares.columns)
-    if len(colours) > len(style.PALETTE):
+    colors = view.get_colors(shares.columns)
+    if len(colors) > len(style.PALETTE):
         largest = shares.mean().nlargest(len(style.PALETTE) - 1).index
-        other_label = f"{len(colours) - len(largest):,} other members"
+        other_label = f"{len(colors) - len(largest):,} other members"
         shares = shares[largest].assign(**{other_label: shares.drop(columns=largest).sum(axis=1)})
-        colours = style.assign_colours(largest) | {other_label: style.GRID_COLOUR}
+        colors = style.assign_colors(largest) | {other_label: style.GRID_COLOR}
 
     figure, axes = style.create_plot(view.title, agent)
     shares = pd.concat([shares.iloc[:1].set_axis([0]), shares])  # the first window starts at 0
-    layers = axes.stackplot(shares.index, shares.T, colors=colours.values(), lw=0, alpha=0.9)
+    layers = axes.stackplot(shares.index, shares.T, colors=colors.values(), lw=0, alpha=0.9)
     axes.set(ylim=(0, 1), ylabel="weight" if column == "weight" else "share of the rounds")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     style.format_rounds_axis(axes, view.horizon, view.change_points)
-    style.add_legend(figure, dict(zip(colours, layers, strict=True)))
+    style.add_legend(figure, dict(zip(colors, layers, strict=True)))
     return figure
 
 
@@ -133,7 +133,7 @@ def _plot_metric(
 ) -> Figure:
     agents = view.select_agents(agents)
     figure, axes = style.create_plot(view.format_title(agents))
-    line_styles = {agent: {"color": colour} for agent, colour in view.get_colours(agents).items()}
+    line_styles = {agent: {"color": color} for agent, color in view.get_colors(agents).items()}
     lines = draw_curves(axes, view, metric if cumulative else f"window_{metric}", line_styles)
     window = np.diff(lines[agents[0]].get_xdata(), prepend=0).max()
     axes.set_ylabel(f"cumulative {metric}" if cumulative else f"{metric} per {window:,.0f} rounds")

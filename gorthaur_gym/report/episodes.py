@@ -36,10 +36,10 @@ def plot_hits(
     # After its longest episode, a run's hits stay constant.
     by_round = curves.pivot(index="round", columns=["agent", "seed"], values="hits").ffill()
     lines = {}
-    for agent, colour in view.get_colours(agents).items():
+    for agent, color in view.get_colors(agents).items():
         mean, margin = estimate_mean(by_round[agent].stack().groupby("round"))
-        (lines[agent],) = axes.plot(mean, color=colour, marker="o" if len(mean) == 1 else "")
-        axes.fill_between(mean.index, mean - margin, mean + margin, color=colour, alpha=0.15, lw=0)
+        (lines[agent],) = axes.plot(mean, color=color, marker="o" if len(mean) == 1 else "")
+        axes.fill_between(mean.index, mean - margin, mean + margin, color=color, alpha=0.15, lw=0)
     axes.set(
         xlabel="round of the episode", ylabel="cumulative hits", xlim=(0, None), ylim=(0, None)
     )
@@ -75,11 +75,11 @@ def plot_episode_return(
     agents = view.select_agents(agents)
     figure, axes = style.create_plot(view.format_title(agents))
     handles = {}
-    for (agent, colour), marker in zip(view.get_colours(agents).items(), cycle(style.MARKERS)):
+    for (agent, color), marker in zip(view.get_colors(agents).items(), cycle(style.MARKERS)):
         row = view.leaderboard.loc[agent]
         x, y = row[metric], row["episode_return"]
         margins = row["episode_return_high"] - y, row[f"{metric}_high"] - x
-        bars = axes.errorbar(x, y, *margins, marker=marker, color=colour, ls="", elinewidth=0.9)
+        bars = axes.errorbar(x, y, *margins, marker=marker, color=color, ls="", elinewidth=0.9)
         handles[agent] = bars.lines[0]
     axes.set_xlabel(style.escape_label(metric, 62))
     axes.set_ylabel("episode return")

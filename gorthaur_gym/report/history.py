@@ -50,8 +50,8 @@ def plot_history(
 
     figure, axes = style.create_plot(view.format_title(agents))
     lines = {
-        agent: axes.plot(times, hits[agent], color=colour, marker="o", markersize=2.5)[0]
-        for agent, colour in view.get_colours(agents).items()
+        agent: axes.plot(times, hits[agent], color=color, marker="o", markersize=2.5)[0]
+        for agent, color in view.get_colors(agents).items()
     }
     axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=8))
     axes.xaxis.set_major_formatter(

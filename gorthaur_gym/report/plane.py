@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from gorthaur_gym.harness import statistics
 from gorthaur_gym.plotting import style
-from gorthaur_gym.plotting.style import MUTED_COLOUR, PALETTE, TEXT_COLOUR
+from gorthaur_gym.plotting.style import MUTED_COLOR, PALETTE, TEXT_COLOR
 from gorthaur_gym.report.sweeps import MIN_SWEEP_SIZE, Sweep, format_sweep_value
 from gorthaur_gym.report.view import PlotSource, build_view
 
@@ -21,7 +21,7 @@ _LABEL_SIZE = (0.11, 0.06)  # width and height, in axes coordinates
 _LABEL_STYLE: dict[str, Any] = {
     "textcoords": "offset points",
     "size": 8.5,
-    "color": TEXT_COLOUR,
+    "color": TEXT_COLOR,
     "zorder": 4,
     "bbox": {"fc": "white", "lw": 0, "pad": 0.5, "alpha": 0.75},
 }
@@ -53,28 +53,28 @@ def plot_plane(
     labelled_agents = view.select_agents(agents)
     if agents is None:
         labelled_agents = [agent for agent in labelled_agents if agent not in sweep_agents]
-    colours = view.get_colours(labelled_agents)
-    unused_colours = [colour for colour in PALETTE if colour not in colours.values()] or PALETTE
+    colors = view.get_colors(labelled_agents)
+    unused_colors = [color for color in PALETTE if color not in colors.values()] or PALETTE
 
     sweep_handles = {
-        sweep.label: _draw_points(axes, table.loc[list(sweep.values)], colour, ".-")
-        for sweep, colour in zip(sweeps, cycle(unused_colours))
+        sweep.label: _draw_points(axes, table.loc[list(sweep.values)], color, ".-")
+        for sweep, color in zip(sweeps, cycle(unused_colors))
     }
     agent_handles = {
-        agent: _draw_points(axes, table.loc[[agent]], colours[agent], marker)
+        agent: _draw_points(axes, table.loc[[agent]], colors[agent], marker)
         for agent, marker in zip(labelled_agents, cycle(style.MARKERS))
     }
-    _draw_intervals(axes, table.loc[labelled_agents], list(colours.values()))
+    _draw_intervals(axes, table.loc[labelled_agents], list(colors.values()))
     handles = {}
     if len(others := table.drop(list(sweep_agents.union(labelled_agents)))):
         label = f"{len(others):,} other agent{'s' * (len(others) > 1)}"
         x, y = others["diversity"], others["accuracy"]
-        (handles[label],) = axes.plot(x, y, ".", c=MUTED_COLOUR, alpha=0.6)
+        (handles[label],) = axes.plot(x, y, ".", c=MUTED_COLOR, alpha=0.6)
     handles["Pareto front"] = _draw_front(axes, table)
     if view.has_metric("mix"):
         references, x = statistics.compute_reference_lines(view.runs), np.array([0, 1])
         y = statistics.compute_baseline(x, references["uniform"], references["best_arm"])
-        (handles["baseline"],) = axes.plot(x, y, color=TEXT_COLOUR, lw=0.8, zorder=1)
+        (handles["baseline"],) = axes.plot(x, y, color=TEXT_COLOR, lw=0.8, zorder=1)
     low, high = axes.get_ylim()
     levels = {name: level for name, level in view.references.items() if low < level < high}
     handles |= style.draw_references(axes.axhline, levels)
@@ -128,13 +128,13 @@ def _create_plane(title: str, points: pd.DataFrame) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _draw_points(axes: Axes, points: pd.DataFrame, colour: str, line_format: str) -> Any:
+def _draw_points(axes: Axes, points: pd.DataFrame, color: str, line_format: str) -> Any:
     x, y = points["diversity"], points["accuracy"]
-    return axes.plot(x, y, line_format, color=colour, lw=1.2, ms=6, zorder=3)[0]
+    return axes.plot(x, y, line_format, color=color, lw=1.2, ms=6, zorder=3)[0]
 
 
-def _draw_intervals(axes: Axes, points: pd.DataFrame, colours: list[str]) -> None:
-    options: dict[str, Any] = {"colors": colours, "lw": 0.9, "alpha": 0.45}
+def _draw_intervals(axes: Axes, points: pd.DataFrame, colors: list[str]) -> None:
+    options: dict[str, Any] = {"colors": colors, "lw": 0.9, "alpha": 0.45}
     axes.hlines(points["accuracy"], points["diversity_low"], points["diversity_high"], **options)
     axes.vlines(points["diversity"], points["accuracy_low"], points["accuracy_high"], **options)
 

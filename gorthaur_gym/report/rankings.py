@@ -40,7 +40,7 @@ def plot_leaderboard(
     accuracy_axes, diversity_axes = figure.subplots(1, 2, sharey=True, width_ratios=[3, 2])
     y = style.add_row_labels(accuracy_axes, agents)
     for axes, metric in ((accuracy_axes, "accuracy"), (diversity_axes, "diversity")):
-        _draw_estimates(axes, y, view.leaderboard.loc[agents], metric, style.TEXT_COLOUR)
+        _draw_estimates(axes, y, view.leaderboard.loc[agents], metric, style.TEXT_COLOR)
         axes.set_xlabel(metric)
         axes.locator_params("x", nbins=4)
     handles = {}
@@ -86,7 +86,7 @@ def plot_new_users(
     table = view.leaderboard.loc[agents]
     figure, axes = style.create_plot(view.format_title(agents), height=0.9)
     y = style.add_row_labels(axes, agents)
-    axes.hlines(y, table["accuracy"], table["new_user_accuracy"], style.GRID_COLOUR, lw=5)
+    axes.hlines(y, table["accuracy"], table["new_user_accuracy"], style.GRID_COLOR, lw=5)
     handles = {
         "returning users": _draw_estimates(axes, y, table, "accuracy", style.PALETTE[0]),
         "new users": _draw_estimates(axes, y, table, "new_user_accuracy", style.PALETTE[1], "D"),
@@ -119,9 +119,9 @@ def plot_critical_difference(
 
 
 def _draw_estimates(
-    axes: Axes, y: Any, table: pd.DataFrame, metric: str, colour: str, marker: str = "o"
+    axes: Axes, y: Any, table: pd.DataFrame, metric: str, color: str, marker: str = "o"
 ) -> Any:
     margin = table[f"{metric}_high"] - table[metric]
     return axes.errorbar(
-        table[metric], y, xerr=margin, color=colour, marker=marker, ms=4.5, ls="", elinewidth=1.2
+        table[metric], y, xerr=margin, color=color, marker=marker, ms=4.5, ls="", elinewidth=1.2
     ).lines[0]

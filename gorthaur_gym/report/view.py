@@ -17,7 +17,7 @@ from gorthaur_gym.harness.simulation.metric import Metric, MetricSpec
 from gorthaur_gym.harness.simulation.result import LEAVING_NOTE, TRAINED_NOTE
 from gorthaur_gym.harness.statistics.inference import SEEDS
 from gorthaur_gym.harness.statistics.runs import get_metrics, select_metrics
-from gorthaur_gym.plotting.style import PALETTE, assign_colours
+from gorthaur_gym.plotting.style import PALETTE, assign_colors
 from gorthaur_gym.report.sweeps import Sweep, find_sweeps
 
 MAX_PLOTTED_AGENTS = 8
@@ -35,7 +35,7 @@ class EnvironmentView:
     """The tables of `Results`, restricted to `env`."""
 
     env: str
-    all_agents: list[str]  # of every environment, so that colours are consistent across them
+    all_agents: list[str]  # of every environment, so that colors are consistent across them
     runs: pd.DataFrame
     curves: pd.DataFrame
     episode_curves: pd.DataFrame
@@ -163,14 +163,14 @@ class EnvironmentView:
             return self.title
         return f"{self.title}: {len(agents)} of {len(self.leaderboard):,} agents"
 
-    def get_colours(self, names: Iterable[str]) -> dict[str, str]:
-        """Return each name's colour, the same in every plot if the palette is large enough."""
+    def get_colors(self, names: Iterable[str]) -> dict[str, str]:
+        """Return each name's color, the same in every plot if the palette is large enough."""
         names = list(names)
         for reserved in (self.all_agents, self.select_agents(), []):
-            colours = assign_colours(dict.fromkeys([*reserved, *names]))
-            if len(colours) <= len(PALETTE):
+            colors = assign_colors(dict.fromkeys([*reserved, *names]))
+            if len(colors) <= len(PALETTE):
                 break
-        return {name: colours[name] for name in names}
+        return {name: colors[name] for name in names}
 
     def has_metric(self, metric: str) -> bool:
         return metric in self.leaderboard and bool(self.leaderboard[metric].notna().any())

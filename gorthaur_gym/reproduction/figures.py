@@ -19,14 +19,14 @@ from gorthaur_gym.reproduction.published import (
     PRINTED_WHEEL,
 )
 
-_SELECTOR_COLOURS = {
+_SELECTOR_COLORS = {
     EXP3: style.PALETTE[0],
     FITTED_WHEEL: style.PALETTE[1],
     PRINTED_WHEEL: style.PALETTE[3],
 }
 _MEMBER_GROUPS = {
     "contextual": (CONTEXTUAL_MEMBERS, style.PALETTE[2]),
-    "context-free": (CONTEXT_FREE_MEMBERS, style.TEXT_COLOUR),
+    "context-free": (CONTEXT_FREE_MEMBERS, style.TEXT_COLOR),
 }
 
 
@@ -42,13 +42,13 @@ def plot_panels(views: Sequence[EnvironmentView]) -> Figure:
         axes = figure.add_subplot(row_count, column_count, index)
         line_styles: dict[str, dict[str, Any]] = {}
         for portfolio in sorted(PORTFOLIOS, key=lambda portfolio: not portfolio.share_rewards):
-            colour = _SELECTOR_COLOURS[portfolio.selector]
+            color = _SELECTOR_COLORS[portfolio.selector]
             dashes = "-" if portfolio.share_rewards else "--"
-            line_styles[portfolio.label] = {"color": colour, "ls": dashes, "lw": 1.3}
+            line_styles[portfolio.label] = {"color": color, "ls": dashes, "lw": 1.3}
         member_labels = {}
-        for group, (members, colour) in _MEMBER_GROUPS.items():
+        for group, (members, color) in _MEMBER_GROUPS.items():
             best_member = view.leaderboard.loc[list(members.values()), "accuracy"].idxmax()
-            line_styles[best_member] = {"color": colour, "ls": ":"}
+            line_styles[best_member] = {"color": color, "ls": ":"}
             member_labels[best_member] = f"best {group} alone"
         lines = draw_curves(axes, view, "accuracy", line_styles)
         handles |= {member_labels.get(agent, agent): line for agent, line in lines.items()}

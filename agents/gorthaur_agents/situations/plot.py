@@ -9,7 +9,7 @@ from gorthaur_gym.compiled.round import Floats, Ints
 from gorthaur_gym.plotting.style import (
     FIGURE_WIDTH,
     PALETTE,
-    TEXT_COLOUR,
+    TEXT_COLOR,
     format_rounds_axis,
     use_report_style,
 )
@@ -33,7 +33,7 @@ def _draw_densities(axes: Axes, calibration: Calibration) -> None:
     axes.plot(rates, calibration.clicked(rates), color=PALETTE[0], label="clicked")
     axes.plot(rates, calibration.not_clicked(rates), color=PALETTE[1], label="not clicked")
     axes.axvline(
-        threshold, color=TEXT_COLOUR, linestyle="--", lw=1, label=f"threshold {threshold:.3g}"
+        threshold, color=TEXT_COLOR, linestyle="--", lw=1, label=f"threshold {threshold:.3g}"
     )
     tail_rates = np.append(threshold, rates[rates > threshold])
     label = f"ε = {calibration.epsilon:.2f}"

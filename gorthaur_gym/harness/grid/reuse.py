@@ -18,7 +18,7 @@ from gorthaur_gym.harness.grid.specs import build_agent
 from gorthaur_gym.harness.grid.tasks import Grid, Task
 from gorthaur_gym.harness.provenance.fingerprint import Fingerprint
 from gorthaur_gym.harness.provenance.input_files import FileDigests
-from gorthaur_gym.harness.results.schema import RunKey, RunRow, iter_columns
+from gorthaur_gym.harness.results.schema import RunKey, RunRow, iterate_columns
 
 SeriesKey = tuple[str, str]
 TaskExecutor = Callable[[list[Task]], Iterable[tuple[Task, RunRow]]]
@@ -103,7 +103,7 @@ class ReusePlan:
 
     def _group_rows(self, stored: pa.Table) -> None:
         names = "env_key", "agent_key", "seed", "revision", "outcome_digest", "input_files"
-        for row_index, row in enumerate(iter_columns(stored, *names, "error")):
+        for row_index, row in enumerate(iterate_columns(stored, *names, "error")):
             env_key, agent_key, seed, number, outcome_digest, input_files, error = row
             self._latest_numbers[env_key, agent_key] = number
             revisions = self._revisions[env_key, agent_key]

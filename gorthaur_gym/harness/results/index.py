@@ -59,7 +59,7 @@ class Index:
         grids = self.grids if is_duplicate else self.grids + newer.grids
         return type(self)(grids, self.arm_names | newer.arm_names)
 
-    def iter_planned_keys(self) -> Iterator[RunKey]:
+    def iterate_planned_keys(self) -> Iterator[RunKey]:
         """Yield the environment key, agent key and seed of each run of the last grid."""
         for grid in self.grids[-1:]:
             yield from ((*pair, seed) for pair in list_pair_keys(grid) for seed in grid["seeds"])

@@ -63,7 +63,7 @@ def build_table(rows: list[RunRow]) -> pa.Table:
     return pa.Table.from_pylist(rows, SCHEMA)
 
 
-def iter_columns(records: pa.Table, *names: str) -> Iterator[Any]:
+def iterate_columns(records: pa.Table, *names: str) -> Iterator[Any]:
     """Yield a tuple of the named columns' values for each row."""
     return zip(*(records[name].to_pylist() for name in names), strict=True)
 

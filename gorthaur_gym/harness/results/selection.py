@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from gorthaur_gym.harness.results.index import Index, list_pair_keys
 from gorthaur_gym.harness.results.labels import make_unique_label
-from gorthaur_gym.harness.results.schema import iter_columns
+from gorthaur_gym.harness.results.schema import iterate_columns
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Selection:
         self.superseded = records.take(pa.array(sorted(superseded_rows), pa.int64()))
         self.arm_names = _get_arm_names(index, records, env_labels)
         stored_keys = {(s.env_key, s.agent_key, seed) for s in current for seed in s.row_indices}
-        self.missing_count = sum(key not in stored_keys for key in index.iter_planned_keys())
+        self.missing_count = sum(key not in stored_keys for key in index.iterate_planned_keys())
 
 
 def _group_rows(index: Index, records: pa.Table) -> tuple[list[_Series], list[int]]:
@@ -78,7 +78,7 @@ def _group_rows(index: Index, records: pa.Table) -> tuple[list[_Series], list[in
     has_failed = records["error"].is_valid().to_pylist()
     series_by_key: dict[tuple[str, str], _Series] = {}
     superseded_rows = []
-    rows = list(enumerate(iter_columns(records, "seed", *names)))
+    rows = list(enumerate(iterate_columns(records, "seed", *names)))
     for row_index, (seed, *values) in reversed(rows):
         if (series := series_by_key.get(key := (values[0], values[1]))) is None:
             series = series_by_key[key] = _Series(*values)
@@ -126,8 +126,10 @@ def _index_labels(labels: list[str]) -> dict[str, int]:
 def _get_arm_names(
     index: Index, records: pa.Table, env_labels: dict[str, str]
 ) -> dict[str, list[str]]:
-    arm_counts = dict(iter_columns(records, "env_key", "n_arms"))
-    stored = {key: names for key, names in iter_columns(records, "env_key", "arm_names") if names}
+    arm_counts = dict(iterate_columns(records, "env_key", "n_arms"))
+    stored = {
+        key: names for key, names in iterate_columns(records, "env_key", "arm_names") if names
+    }
     names_by_key = stored | index.arm_names
     return {
         label: names_by_key.get(key) or [f"arm {arm}" for arm in range(arm_counts[key])]

@@ -58,7 +58,7 @@ import pyarrow.compute as pc
 
 from gorthaur_gym.harness.results.directory import ResultStore
 from gorthaur_gym.harness.results.index import Index
-from gorthaur_gym.harness.results.schema import CURVE_METRICS, RANKING_COLUMNS, iter_columns
+from gorthaur_gym.harness.results.schema import CURVE_METRICS, RANKING_COLUMNS, iterate_columns
 from gorthaur_gym.harness.results.selection import Selection
 from gorthaur_gym.harness.simulation.metric_table import REFERENCE_LINES
 from gorthaur_gym.harness.simulation.result import LEAVING_NOTE, TEXT_FIELDS
@@ -143,7 +143,7 @@ class Results:
     @cached_property
     def skipped(self) -> pd.DataFrame:
         reasons = {(env, a): text for g in self._grids for env, a, text in g.get("skipped", ())}
-        attempted = set(iter_columns(self._current, "env", "agent"))
+        attempted = set(iterate_columns(self._current, "env", "agent"))
         rows = [(*pair, reason) for pair, reason in reasons.items() if pair not in attempted]
         return pd.DataFrame(rows, columns=["env", "agent", "reason"])
 
