@@ -109,7 +109,7 @@ class Dataset:
         feature_names = self.feature_names
         if self.contexts is None and not len(feature_names):
             feature_names = [CONSTANT_FEATURE]
-        validated = {
+        validated: dict[str, Any] = {
             "contexts": contexts,
             "context_type": get_context_type(contexts),
             "rewards": rewards,

@@ -1,6 +1,6 @@
 """Validation and construction of matrices: NumPy arrays or SciPy CSR arrays."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,15 @@ from gorthaur_gym.core.validation import (
     check_size,
 )
 
-# The stored types. The union with `Any` admits what `Dataset` converts, such as lists and None.
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# The union with `Any` admits what `Dataset` converts, such as lists and None.
 type Array = NDArray[Any] | Any
-Matrix = Any  # a NumPy array or a SciPy CSR array
+type Matrix = NDArray[Any] | csr_array
 
 
-def is_sparse(matrix: Any) -> bool:
+def is_sparse(matrix: Any) -> TypeGuard[csr_array]:
     return hasattr(matrix, "tocsr")  # avoids importing SciPy for dense data
 
 
@@ -50,7 +53,7 @@ def as_probability_matrix(name: str, values: Any, shape: tuple[int, ...] | None 
 def as_binary_matrix(name: str, values: Any, shape: tuple[int, ...]) -> Matrix:
     if not is_sparse(values):
         return make_read_only(as_binary(name, values, shape))
-    matrix = as_float_matrix(name, values, shape)
+    matrix: csr_array = as_float_matrix(name, values, shape)
     matrix.data = as_binary(name, matrix.data)
     matrix.eliminate_zeros()
     return matrix

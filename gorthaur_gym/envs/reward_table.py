@@ -57,7 +57,7 @@ class RewardTable(NamedTuple):
     noise: float
 
     @classmethod
-    def from_matrix(cls, rewards: Matrix, noise: float) -> Self:
+    def from_matrix(cls, rewards: Any, noise: float) -> Self:
         is_csr = is_sparse(rewards)
         return cls(
             as_table(rewards.data[None] if is_csr else rewards, float),

@@ -84,7 +84,7 @@ def cut_rewards(dataset: Dataset, end_time: float) -> tuple[Matrix, Matrix | Non
     def remove_future(table: Any) -> Any:
         known = csr_array(table)
         if dataset.reward_timestamps is not None:
-            is_later = dataset.reward_timestamps.copy()
+            is_later: csr_array = dataset.reward_timestamps.copy()
             is_later.data = (is_later.data > end_time).astype(known.dtype)
             known = known - known * is_later
         if dataset.arm_timestamps is not None:

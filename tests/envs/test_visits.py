@@ -16,6 +16,7 @@ from gorthaur_agents import UCB1
 from gorthaur_gym.core.registry import get_agent_entry_points
 from gorthaur_gym.datasets.alignment import align_dataset
 from gorthaur_gym.datasets.event_log import EventLog
+from gorthaur_gym.harness.benchmark import run_grid
 from gorthaur_gym.harness.simulation.user_split import split_env
 from visit_support import START_TIME, CountingAgent, list_visits, make_log, make_visit_env
 
@@ -147,6 +148,27 @@ def test_validation_split_replays_the_last_fifth_of_the_warm_start():
     assert np.array_equal(results[0].slot_rewards, results[1].slot_rewards)
     assert results[0].references == pytest.approx(results[1].references)
     assert results[0].rewards.any()
+
+
+def test_tuning_ignores_the_events_after_the_warm_start():
+    log = make_log()
+    is_late = log["timestamp"] >= np.sort(log["timestamp"])[300]
+    changed = log.assign(rating=log["rating"].mask(is_late, 6 - log["rating"]))
+    results = [
+        run_grid([make_visit_env(each)], ["trending"], seeds=1, jobs=1, tuning_trials=4)
+        for each in (log, changed)
+    ]
+    assert results[0].trials["value"].tolist() == results[1].trials["value"].tolist()
+    assert results[0].trials["value"].nunique() > 1
+    assert results[0].runs["accuracy"][0] != results[1].runs["accuracy"][0]
+
+
+def test_diversity_target_is_met_on_a_history():
+    free, constrained = (
+        gg.run("sim/Shop-History-v0", f"gorthaur-target:diversity={target}") for target in (0, 0.95)
+    )
+    assert constrained.target_status == "met"
+    assert constrained.diversity > free.diversity
 
 
 def test_wrapper_keeps_events_and_metrics():
