@@ -1,6 +1,7 @@
 """Compare the stack with single agents, the paper's selectors and Vowpal Wabbit. Needs real data.
 
 Usage: python benchmarks/stack.py [SECTION ...] [--seeds N] [--first-seed S] [--cache FILE]
+    [--without AGENT ...]
 
 The sections are the keys of SECTIONS. The best single agent is chosen in hindsight: all run on seed
 1000, and the best three of them on the reported seeds. The catalogues need `movietweetings`,
@@ -85,6 +86,7 @@ def make_env(name: str) -> gym.Env:
 class Runner:
     seeds: range
     values: MutableMapping[str, float]  # by run
+    slow_agents: list[str]
 
     def measure(
         self, env: str, agent: str, metric: str = "", seeds: Any = None, **options: Any
@@ -101,6 +103,8 @@ class Runner:
         def screen_agent(agent: str) -> float:
             return self.measure(env, agent, seeds=[SCREENING_SEED], **options)
 
+        if (dataset := make_env(env).unwrapped.dataset).n_arms > 200 or dataset.n_features > 200:
+            agents = [agent for agent in agents if agent not in self.slow_agents]
         finalists = sorted(agents, key=screen_agent)[-FINALIST_COUNT:]
         return max((self.measure(env, agent, **options), agent) for agent in finalists)
 
@@ -210,9 +214,13 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--cache", help="A file of finished runs, which are not run again.")
+    parser.add_argument(
+        "--without", nargs="+", default=[], help="Agents to skip above 200 arms or features."
+    )
     arguments = parser.parse_args()
     with shelve.open(arguments.cache) if arguments.cache else shelve.Shelf({}) as values:
-        runner = Runner(range(arguments.first_seed, arguments.first_seed + arguments.seeds), values)
+        seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+        runner = Runner(seeds, values, arguments.without)
         for section in arguments.sections or SECTIONS:
             print_table(
                 f"{section}, seeds {runner.seeds}", map(format_row, SECTIONS[section](runner))

@@ -61,6 +61,8 @@ def test_weights_approximate_non_negative_least_squares():
     contexts = np.random.default_rng(0).random((3000, 3))
     rewards = contexts @ [0.6, 0.2, -0.1] + 0.15
     expected = nnls(contexts - contexts.mean(axis=0), rewards - rewards.mean())[0]
+    # The L1 penalty is one standard error, and the discounted count of n rewards is n·0.3/1.3.
+    expected = (expected - rewards.std() / contexts.std() / (3000 * 0.3 / 1.3) ** 0.5).clip(0)
     stack = make_column_stack(3).fit(contexts, [0] * 3000, rewards)
     assert stack.member_weights == pytest.approx(expected / expected.sum(), abs=0.02)
     assert stack.scores([1, 0.5, 1]) == pytest.approx([stack.member_weights @ [1, 0.5, 1]])

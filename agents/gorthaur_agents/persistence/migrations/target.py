@@ -74,6 +74,6 @@ def add_stack(stored: Parameters, agent: GorthaurTarget, problem: Problem) -> No
     parameters = stored["parameters"]
     state = agent.new_state(pad_arms(problem, stored["capacity"]), np.random.default_rng())
     import_parameters(state.selector, parameters["selector"])
-    weights = state.stack.regression.weights
-    weights[:] = np.arange(len(weights)) == get_next_member(state.selector)
+    regression, leader = state.stack.regression, get_next_member(state.selector)
+    regression.weights[:] = regression.prior_weights[:] = np.arange(len(agent.members)) == leader
     parameters["stack"] = export_parameters(state.stack)

@@ -1,10 +1,11 @@
 """The members' weights: a non-negative regression of the rewards on their predictions.
 
 The regression has an intercept, so a member's offset does not matter, and discounts old rewards. A
-prior pulls the slopes towards equal values, and an L1 penalty of one standard error sets the slope
-of a member without significant information to 0. For a member that claims to predict the reward
-itself, the penalty grows with its squared bias. That removes one with an optimistic prior, which
-would keep the stack on untried arms, where all predictions are too constant for a regression.
+prior pulls the slopes towards their past values, so that they stay where the rewards cannot tell
+the members apart. An L1 penalty of one standard error sets the slope of a member without
+significant information to 0. For a member with a `predict` kernel, the penalty grows with its
+squared bias. That removes one with an optimistic prior, which would keep the stack on untried arms,
+where all predictions are too constant for a regression.
 """
 
 import math
@@ -22,6 +23,7 @@ _MEMORY_FRACTION, _MIN_MEMORY, _MAX_MEMORY = 0.3, 50.0, 30_000.0  # in rewards
 _PRIOR_PRECISION, _MIN_REWARD_VARIANCE = 10.0, 0.01
 _L1_PENALTY, _IDLE_L1_PENALTY = 1.0, 3.0  # in standard errors
 _MIN_SCORE_VARIANCE = 1e-3
+_MIN_PRIOR_MEMORY = 2000.0
 # Of two calibrated members that predict alike, the one with a bonus in its scores should count.
 _RANDOMIZED_PRECISION_FACTOR = 5.0
 _FIT_PERIOD, _SWEEP_COUNT = 16, 4  # coordinate descent continues from the last solution
@@ -48,6 +50,7 @@ class Regression(NamedTuple):
     discounted_count: Floats
     slopes: Floats
     weights: Floats  # they sum to 1
+    prior_weights: Floats  # a moving average of `weights`
     scales: Floats  # divide scores that vary more than a reward can; otherwise 1
     idle_counts: Ints  # consecutive rewards without weight, and with a low correlation
     traits: MemberTraits
@@ -63,6 +66,7 @@ class Regression(NamedTuple):
             discounted_count=np.zeros(1),
             slopes=np.full(member_count, 1 / member_count),
             weights=np.full(member_count, 1 / member_count),
+            prior_weights=np.full(member_count, 1 / member_count),
             scales=np.ones(member_count),
             idle_counts=np.zeros(member_count, np.int64),
             traits=traits,
@@ -77,6 +81,7 @@ class Regression(NamedTuple):
             "discounted_count": Bounded(self.discounted_count),
             "slopes": Bounded(self.slopes),
             "weights": Bounded(self.weights, 0, 1),
+            "prior_weights": Bounded(self.prior_weights, 0, 1),
             "scales": Bounded(self.scales, 1),
             "idle_counts": self.idle_counts,
         }
@@ -104,6 +109,9 @@ def update_regression(regression: Regression, reward: float) -> bool:
     _fit_slopes(regression)
     _assign_weights(regression)
     _count_idle_rewards(regression)
+    for i in range(len(regression.weights)):
+        change = regression.weights[i] - regression.prior_weights[i]
+        regression.prior_weights[i] += change * _FIT_PERIOD / max(memory, _MIN_PRIOR_MEMORY)
     return True
 
 
@@ -122,7 +130,7 @@ def _fit_slopes(regression: Regression) -> None:
             gradient -= comoments[i, j] * slopes[j] * (j != i)
         scales[i] = max(2 * math.sqrt(square_sum / count), 1.0)
         precision = _PRIOR_PRECISION * (reward_variance + _MIN_REWARD_VARIANCE) * scales[i] ** 2
-        prior_term = precision / scales[i] / len(slopes)
+        prior_term = precision / scales[i] * regression.prior_weights[i]
         if traits.is_calibrated[i]:
             gradient -= count * (_compute_squared_bias(regression, i) - min_bias)
             precision *= _RANDOMIZED_PRECISION_FACTOR if traits.is_randomized[i] else 1.0
