@@ -32,17 +32,16 @@ def add_constant(offset):
 print(compile_for_python(add_constant, (types.int64,))(0))
 """
 LONG_RUN_SCRIPT = """
-import numpy
 import gorthaur_gym.harness.simulation.compiled_loop as loop, gorthaur_gym.cli as cli
 
-run_block = loop.compile_block_runner(numpy.dtype("int8"))
+compile_loop = loop._compile_loop
 
-def log_first_block(runtime, start, *arguments):
-    if start == 0:
-        print("started", flush=True)
-    return run_block(runtime, start, *arguments)
+def compile_and_log(*arguments):
+    run_block = compile_loop(*arguments)
+    print("started", flush=True)
+    return run_block
 
-loop.compile_block_runner = lambda dtype: log_first_block
+loop._compile_loop = compile_and_log
 cli.main()
 """
 
