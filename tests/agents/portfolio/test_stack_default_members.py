@@ -8,8 +8,13 @@ import gorthaur_gym as gg
 from gorthaur_agents import GorthaurTarget, load, save
 
 REAL_PROBLEM = gg.Problem(2, 4, 1000, context_type="real")
-CATALOG_MEMBERS = ("personal", "interactive-cf", "mixed-effects-ucb")
-ALL_MEMBERS = (*CATALOG_MEMBERS, "forgetting-linucb", "kernel-ucb", "neighbor-ucb")
+CATALOG_MEMBERS = (
+    "personal",
+    "interactive-cf:prior_mean=0",
+    "mixed-effects-ucb",
+    "forgetting-linucb",
+)
+ALL_MEMBERS = (*CATALOG_MEMBERS, "kernel-ucb", "neighbor-ucb")
 
 
 @pytest.mark.parametrize(
@@ -18,7 +23,7 @@ ALL_MEMBERS = (*CATALOG_MEMBERS, "forgetting-linucb", "kernel-ucb", "neighbor-uc
         (gg.Problem(2, 200, 1000), ALL_MEMBERS),
         (REAL_PROBLEM, ALL_MEMBERS),
         (gg.Problem(2, 201, slate_size=5), CATALOG_MEMBERS),
-        (gg.Problem(200, 1000), CATALOG_MEMBERS[1:]),
+        (gg.Problem(200, 1000), CATALOG_MEMBERS[1:3]),
     ],
 )
 def test_default_members_are_omitted_only_above_cost_limits(problem, expected_names):

@@ -20,12 +20,13 @@ def make_default_members(problem: Problem) -> list[Agent]:
     fits_nonlinear = (
         problem.n_arms <= _MAX_NONLINEAR_ARMS and problem.n_features <= _MAX_NONLINEAR_FEATURES
     )
-    is_affordable = {
-        Personal: fits_linear,
-        InteractiveCF: True,
-        MixedEffectsUCB: True,
-        ForgettingLinUCB: fits_linear and fits_nonlinear,
-        KernelUCB: fits_nonlinear,
-        NeighborUCB: fits_nonlinear,
-    }
-    return [member_class() for member_class, is_included in is_affordable.items() if is_included]
+    members = [
+        (Personal(), fits_linear),
+        # An optimistic prior would make the stack try every item of a large catalogue.
+        (InteractiveCF(prior_mean=0.0), True),
+        (MixedEffectsUCB(), True),
+        (ForgettingLinUCB(), fits_linear),
+        (KernelUCB(), fits_nonlinear),
+        (NeighborUCB(), fits_nonlinear),
+    ]
+    return [member for member, is_affordable in members if is_affordable]
