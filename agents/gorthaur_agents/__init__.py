@@ -22,6 +22,7 @@ from gorthaur_agents.collaborative.most_popular import MostPopular
 from gorthaur_agents.core.ensemble import MemberError
 from gorthaur_agents.history.ease import EASE
 from gorthaur_agents.history.item_knn import ItemKNN
+from gorthaur_agents.history.ranker import HistoryRanker
 from gorthaur_agents.history.trending import Trending
 from gorthaur_agents.kernel.agent import KernelUCB
 from gorthaur_agents.linear.forgetting_linucb import ForgettingLinUCB
@@ -63,6 +64,7 @@ __all__ = [
     "GorthaurStack",
     "GorthaurTarget",
     "GorthaurWheel",
+    "HistoryRanker",
     "HybridLinUCB",
     "ImplicitAgent",
     "InteractiveCF",

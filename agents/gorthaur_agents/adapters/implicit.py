@@ -93,7 +93,7 @@ class ImplicitAgent(RefittedAgent):
     @property
     def search_space(self) -> SearchSpace:
         """The settings that tuning varies, which depend on `model`."""
-        space = {"factors": (16, 32, 64), "half_life": Range(0.01, 3.0, log=True)}
+        space: dict[str, Any] = {"factors": (16, 32, 64), "half_life": Range(0.01, 3.0, log=True)}
         return space | {
             "als": {"regularization": Range(1, 300, log=True), "alpha": Range(1, 30, log=True)},
             "bpr": {"regularization": Range(0.001, 0.1, log=True)},

@@ -84,22 +84,26 @@ class FactorModel(NamedTuple):
             "feature_scales": self.feature_scales,
         }
 
-    def fit(self, data: WarmStartData) -> None:
-        """Replace the parameters with estimates from `data`."""
+    def fit_items(self, data: WarmStartData) -> Floats:
+        """Replace the items' parameters with estimates from `data`. Return its rows' factors."""
         reward_sums, self.item_counts[:] = compute_item_totals(data)
         self.item_means[:] = (reward_sums + _MEAN_PRIOR_COUNT / 2) / (
             self.item_counts + _MEAN_PRIOR_COUNT
         )
         user_factors, loadings = fit_factors(data, len(self.precision_factor))
-        rank = loadings.shape[1]
-        self.loadings[:, :rank] = loadings
+        self.loadings[:, : loadings.shape[1]] = loadings
+        return user_factors
+
+    def fit(self, data: WarmStartData) -> None:
+        """Replace all parameters with estimates from `data`."""
+        user_factors = self.fit_items(data)
         contexts = np.array(data.contexts, np.float64)
         scales = np.abs(contexts).max(axis=0)
         contexts /= np.where(scales > 0, scales, 1)
         self.feature_scales[:] = np.append(scales, 1)
         self.feature_counts[:] = np.append((contexts**2).sum(axis=0), len(contexts))
         weights = fit_context_weights(contexts, user_factors, _CONTEXT_PRIOR_COUNT)
-        self.context_weights[:, :rank] = weights
+        self.context_weights[:, : weights.shape[1]] = weights
 
 
 @kernel

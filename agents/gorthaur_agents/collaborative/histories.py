@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from gorthaur_agents.core.state import export_parameters
 from gorthaur_agents.core.user_rows import (
     UserRows,
+    UserTable,
     find_row,
     get_or_insert_user,
     get_row,
@@ -13,9 +15,21 @@ from gorthaur_agents.core.user_rows import (
     remove_entry,
 )
 from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.core.warm_start import WarmStartData
 
 # A user's row has one entry for each distinct item, least recently rewarded first.
 ENTRY_DTYPE = np.dtype([("arm", np.int32), ("count", np.float32), ("mean_reward", np.float32)])
+
+
+def tabulate_histories(histories: UserRows) -> WarmStartData:
+    """Return a row for each user, with the mean reward of each item in the history."""
+    from scipy.sparse import csr_array
+
+    table = export_parameters(UserTable(histories, {}))
+    entries, offsets = table["entries"], np.append(0, table["lengths"].cumsum())
+    shape = len(offsets) - 1, histories.arm_count
+    rewards = csr_array((entries["mean_reward"], entries["arm"], offsets), shape, float)
+    return WarmStartData(np.zeros((shape[0], 0)), rewards)
 
 
 @kernel

@@ -18,9 +18,10 @@ from gorthaur_agents.collaborative.histories import (
     find_entry,
     has_history,
     record_reward,
+    tabulate_histories,
 )
-from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.context_index import DEFAULT_MAX_KEYS
+from gorthaur_agents.core.events import EventAgent, EventFeed, call_compiled, count_reward
 from gorthaur_agents.core.greedy import make_greedy_kernels
 from gorthaur_agents.core.shortlist import Shortlist
 from gorthaur_agents.core.state import Bounded, Parameters
@@ -28,12 +29,15 @@ from gorthaur_agents.core.user_rows import UserRows, UserTable, find_row
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.picking import Picker
 from gorthaur_gym.compiled.program import Rules
-from gorthaur_gym.compiled.round import Floats, Round
+from gorthaur_gym.compiled.round import Floats, Ints, Round
 from gorthaur_gym.core.agent import Problem
+from gorthaur_gym.core.events import Events
 from gorthaur_gym.core.fields import IntegerRange, NumberRange, Probability
 from gorthaur_gym.core.search_space import Range, SearchSpace
 from gorthaur_gym.core.validation import check_size
 from gorthaur_gym.core.warm_start import WarmStartData
+
+_REFIT_GROWTH = 1.05  # the model is refitted once the events have grown by this factor
 
 
 class InteractiveCFState(NamedTuple):
@@ -43,6 +47,8 @@ class InteractiveCFState(NamedTuple):
     shortlist: Shortlist
     reward_counts: Floats  # by item; unlike the model's counts, these include repeats
     alpha: float
+    feed: EventFeed
+    learned_count: Ints  # the rewards and events that the model has learned
 
     def get_parameters(self) -> Parameters:
         return {
@@ -50,6 +56,8 @@ class InteractiveCFState(NamedTuple):
             "histories": {"users": UserTable(self.histories, {})},
             "rng": self.picker.rng,
             "reward_counts": Bounded(self.reward_counts),
+            "feed": self.feed,
+            "learned_count": self.learned_count,
         }
 
 
@@ -74,7 +82,10 @@ def score(state: InteractiveCFState, round_input: Round) -> None:
 
 @kernel
 def learn(state: InteractiveCFState, round_input: Round, action: int, reward: float) -> None:
+    if not count_reward(state.feed):
+        return
     histories, user_key = state.histories, round_input.user_key
+    state.learned_count[0] += 1
     is_first = find_entry(histories, find_row(histories, user_key), action) < 0
     # Repeats are correlated through the history's residual, so only the history records them.
     if (
@@ -89,6 +100,12 @@ def learn(state: InteractiveCFState, round_input: Round, action: int, reward: fl
     state.model.conditioned_keys[0] = 0
 
 
+@kernel
+def _record_events(histories: UserRows, users: Ints, arms: Ints, rewards: Floats) -> None:
+    for index in range(len(arms)):
+        record_reward(histories, np.uint64(users[index]), arms[index], rewards[index])
+
+
 choose, write_probabilities = make_greedy_kernels(score)
 
 
@@ -100,11 +117,14 @@ def predict(state: InteractiveCFState, round_input: Round, arm: int) -> float:
 
 
 @dataclass(eq=False)
-class InteractiveCF(CompiledAgent):
+class InteractiveCF(EventAgent):
     """Plays the highest posterior mean of a low-rank Gaussian model of a user's rewards.
 
     The model is fitted to any warm-start data, and updated online. A user is identified by
     `user_id`, or else by the context. A new `user_id` starts from any history of its context.
+
+    An event joins its user's history at once. While the events outnumber the rewards, the model is
+    refitted to the histories after each 5% of them, and predicts which items a history contains.
 
     Args:
         rank: The number of latent factors.
@@ -161,8 +181,21 @@ class InteractiveCF(CompiledAgent):
             Shortlist.create(problem.n_arms),
             reward_counts=np.zeros(problem.n_arms),
             alpha=float(self.alpha),
+            feed=EventFeed.create(),
+            learned_count=np.zeros(1, np.int64),
         )
 
-    def learn_warm_start(self, data: WarmStartData) -> None:
+    def _learn_events(self, events: Events) -> None:
+        state, columns = self.state, (events.user_hashes, events.arms, events.rewards)
+        state.feed.record_batch(events)
+        call_compiled(_record_events, state.histories, *map(np.array, columns))
+        state.model.conditioned_keys[0] = 0
+        if state.feed.event_count[0] > _REFIT_GROWTH * state.learned_count[0]:
+            state.model.fit_items(tabulate_histories(state.histories))
+            state.reward_counts[:] = state.model.item_counts
+            state.learned_count[:] = state.feed.event_count
+
+    def _learn_warm_start(self, data: WarmStartData) -> None:
         self.state.model.fit(data)
         self.state.reward_counts[:] = self.state.model.item_counts
+        self.state.learned_count[0] = data.pair_count

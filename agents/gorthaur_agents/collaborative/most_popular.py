@@ -8,7 +8,12 @@ import numpy as np
 from numpy.random import Generator
 
 from gorthaur_agents.collaborative.warm_start import compute_item_totals
-from gorthaur_agents.core.agent import CompiledAgent
+from gorthaur_agents.core.events import (
+    CountedPairs,
+    EventAgent,
+    EventFeed,
+    count_reward,
+)
 from gorthaur_agents.core.greedy import make_greedy_kernels
 from gorthaur_agents.core.picking import TieRule
 from gorthaur_agents.core.shortlist import Shortlist
@@ -18,6 +23,7 @@ from gorthaur_gym.compiled.picking import Picker
 from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Floats, Round
 from gorthaur_gym.core.agent import Problem
+from gorthaur_gym.core.events import Events
 from gorthaur_gym.core.fields import NumberRange, Probability
 from gorthaur_gym.core.search_space import Range, SearchSpace
 from gorthaur_gym.core.warm_start import WarmStartData
@@ -31,18 +37,26 @@ class MostPopularState(NamedTuple):
     prior_sum: float
     prior_count: float
     alpha: float
+    feed: EventFeed
+    counted_pairs: CountedPairs
 
     def get_parameters(self) -> Parameters:
         return {
             "rng": self.picker.rng,
             "reward_sums": Bounded(self.reward_sums),
             "reward_counts": Bounded(self.reward_counts),
+            "feed": self.feed,
+            "counted_pairs": self.counted_pairs,
         }
 
 
 @kernel
 def score(state: MostPopularState, round_input: Round) -> None:
     scores, sums, counts = round_input.scores, state.reward_sums, state.reward_counts
+    if state.feed.event_count[0]:
+        for arm in range(len(scores)):
+            scores[arm] = predict(state, round_input, arm)
+        return
     for arm in range(len(scores)):
         scores[arm] = (sums[arm] + state.prior_sum) / (counts[arm] + state.prior_count)
     if state.alpha > 0:
@@ -51,26 +65,30 @@ def score(state: MostPopularState, round_input: Round) -> None:
 
 
 @kernel
+def predict(state: MostPopularState, round_input: Round, arm: int) -> float:
+    total, feed = state.reward_sums[arm], state.feed
+    if feed.event_count[0]:
+        return total / (feed.event_count[0] + feed.reward_count[0])
+    return (total + state.prior_sum) / (state.reward_counts[arm] + state.prior_count)
+
+
+@kernel
 def learn(state: MostPopularState, round_input: Round, action: int, reward: float) -> None:
-    state.reward_sums[action] += reward
-    state.reward_counts[action] += 1
+    if count_reward(state.feed):
+        state.reward_sums[action] += reward
+        state.reward_counts[action] += 1
 
 
 choose, write_probabilities = make_greedy_kernels(score)
 
 
-@kernel
-def predict(state: MostPopularState, round_input: Round, arm: int) -> float:
-    return (state.reward_sums[arm] + state.prior_sum) / (
-        state.reward_counts[arm] + state.prior_count
-    )
-
-
 @dataclass(eq=False)
-class MostPopular(CompiledAgent):
+class MostPopular(EventAgent):
     """Plays the highest (s + c·m) / (n + c), for an item's n known rewards with sum s.
 
-    The rewards are those of the warm-start data and of the rounds so far.
+    The rewards are those of the warm-start data and of the rounds so far. Events are not
+    impressions, so once there are any, it plays the highest s, in which a user's events with one
+    item count once.
 
     Args:
         ties: "random", or "first" for the lowest arm index.
@@ -111,9 +129,16 @@ class MostPopular(CompiledAgent):
             prior_sum=float(self.prior_mean * self.prior_count),
             prior_count=float(self.prior_count),
             alpha=float(self.alpha),
+            feed=EventFeed.create(),
+            counted_pairs=CountedPairs.create(),
         )
 
-    def learn_warm_start(self, data: WarmStartData) -> None:
+    def _learn_events(self, events: Events) -> None:
+        state = self.state
+        state.feed.record_batch(events)
+        np.add.at(state.reward_sums, events.arms, state.counted_pairs.mask_repeats(events))
+
+    def _learn_warm_start(self, data: WarmStartData) -> None:
         reward_sums, reward_counts = compute_item_totals(data)
         self.state.reward_sums[:] += reward_sums
         self.state.reward_counts[:] += reward_counts

@@ -20,6 +20,7 @@ from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.arm_catalog import get_arm_matrices
 from gorthaur_agents.core.backend import end_frozen_episode
 from gorthaur_agents.core.base import BaseAgent
+from gorthaur_agents.core.events import EventAgent
 from gorthaur_agents.core.state import Parameters
 from gorthaur_agents.core.state_origin import describe_origin
 from gorthaur_gym.compiled.program import BoundKernels
@@ -27,6 +28,7 @@ from gorthaur_gym.compiled.round import Ints
 from gorthaur_gym.core.agent import Agent, Problem, get_label, spawn_seeds
 from gorthaur_gym.core.capabilities import Capabilities, get_capabilities
 from gorthaur_gym.core.default_methods import has_default_methods
+from gorthaur_gym.core.events import Events, get_event_observer
 from gorthaur_gym.core.locking import synchronized
 from gorthaur_gym.core.ownership import release_agent, set_owner
 from gorthaur_gym.core.registry import make_agent
@@ -42,7 +44,7 @@ class MemberError(RuntimeError):
 
 
 @dataclass(eq=False)
-class Ensemble(CompiledAgent):
+class Ensemble(EventAgent):
     """An agent whose kernels call those of its `members`, which are compiled or in Python.
 
     Args:
@@ -114,6 +116,27 @@ class Ensemble(CompiledAgent):
 
     def _learn_warm_start(self, data: WarmStartData) -> None:
         """Do nothing, because each member has learned from `data` in its own `reset`."""
+
+    def _learn_warm_start_events(self, events: Events) -> None:
+        """Do nothing, likewise."""
+
+    def _learn_events(self, events: Events) -> None:
+        if any(map(_may_replace_state, self._get_descendants())):
+            self._unshare_state()
+            with self._modify_members():
+                self._forward_events(events)
+                self._set_local_state(self.problem, self._get_local_state())
+        else:
+            self._forward_events(events)
+
+    def _forward_events(self, events: Events) -> None:
+        for index, member in enumerate(self.members):
+            if observe_events := get_event_observer(member):
+                try:
+                    observe_events(events)
+                except Exception as error:
+                    round_index = self.runtime.last_decision_id
+                    raise self._make_member_error(index, error, round_index) from error
 
     def _export_state(self, copy: bool) -> Parameters:
         self._require_capability("has_state", "get_state and set_state")
@@ -293,6 +316,10 @@ def _add_member_arms(member: Any, new_arms: Problem) -> None:
     member.add_arms(
         new_arms.n_arms, **{name: matrices[name] for name in matrices.keys() & parameters}
     )
+
+
+def _may_replace_state(member: Agent) -> bool:
+    return isinstance(member, EventAgent) and member._needs_new_state_for_events()
 
 
 def _is_compiled(member: Agent) -> bool:

@@ -9,8 +9,15 @@ import numba
 import numpy as np
 
 from gorthaur_agents.core.agent import CompiledAgent
+from gorthaur_agents.core.context_index import (
+    DEFAULT_MAX_KEYS,
+    ContextIndex,
+    ContextTable,
+    get_or_insert_slot,
+)
+from gorthaur_agents.core.state import Parameters
 from gorthaur_gym.compiled import compile_for_python, kernel
-from gorthaur_gym.compiled.round import Ints
+from gorthaur_gym.compiled.round import Floats, Ints, splitmix64
 from gorthaur_gym.core.events import Events
 from gorthaur_gym.core.locking import synchronized
 from gorthaur_gym.core.warm_start import WarmStartData
@@ -53,12 +60,19 @@ class EventAgent(CompiledAgent):
         vars(self).pop("_warm_start_events", None)
         if data.events is None:
             return super().learn_warm_start(data)
-        self.observe_events(data.events)
+        self._learn_warm_start_events(data.events)
         self._warm_start_events = data.events
+
+    def _learn_warm_start_events(self, events: Events) -> None:
+        self.observe_events(events)
+
+    def _needs_new_state_for_events(self) -> bool:
+        """Return whether `_learn_events` replaces the state, which a portfolio must bind again."""
+        return False
 
     @abstractmethod
     def _learn_events(self, events: Events) -> None:
-        """Update the state in place with at least one valid event, in time order."""
+        """Learn from at least one valid event, in time order."""
 
 
 class EventFeed(NamedTuple):
@@ -89,6 +103,33 @@ def count_reward(feed: EventFeed) -> bool:
     """Count a slot's reward, and return whether to learn it, because no event will report it."""
     feed.reward_count[0] += 1
     return not is_feed_active(feed)
+
+
+class CountedPairs(NamedTuple):
+    """The most recent (user, arm) pairs of rewarded events, so that each counts once."""
+
+    hashes: ContextIndex
+
+    @classmethod
+    def create(cls, capacity: int = DEFAULT_MAX_KEYS) -> CountedPairs:
+        return cls(ContextIndex.create(capacity))
+
+    def get_parameters(self) -> Parameters:
+        return {"hashes": ContextTable(self.hashes, {})}
+
+    def mask_repeats(self, events: Events) -> Floats:
+        """Record the pairs of `events`, and return their rewards with 0 for each repeat."""
+        users, arms, rewards = map(np.array, (events.user_hashes, events.arms, events.rewards))
+        call_compiled(_mask_repeats, self.hashes, users, arms, rewards)
+        return rewards
+
+
+@kernel
+def _mask_repeats(hashes: ContextIndex, users: Ints, arms: Ints, rewards: Floats) -> None:
+    for index in range(len(arms)):
+        key = splitmix64(splitmix64(arms[index] + 1) ^ np.uint64(users[index]))
+        if rewards[index] > 0 and not get_or_insert_slot(hashes, key)[1]:
+            rewards[index] = 0
 
 
 def check_events(events: Events, arm_count: int) -> None:

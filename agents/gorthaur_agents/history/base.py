@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 from numpy.random import Generator
 
 from gorthaur_agents.core.context_index import find_slot
@@ -12,7 +13,7 @@ from gorthaur_agents.core.events import EventAgent
 from gorthaur_agents.core.greedy import make_greedy_kernels
 from gorthaur_agents.core.shortlist import Shortlist
 from gorthaur_agents.core.state import Parameters
-from gorthaur_agents.history.event_log import EventLog, append_event
+from gorthaur_agents.history.event_log import EventLog, append_event, list_table_pairs
 from gorthaur_agents.history.trending import (
     HalfLife,
     Popularity,
@@ -98,7 +99,9 @@ class HistoryAgent(EventAgent):
 
     def _learn_warm_start(self, data: WarmStartData) -> None:
         self.state.popularity.add_table(data)
-        self.state.log.add_table(data)
+        user_ids, arms, rewards = list_table_pairs(data)
+        events = Events(user_ids, arms, rewards, np.zeros(len(arms)))
+        self.state.log.extend(events.user_hashes, arms, rewards, events.timestamps)
 
 
 @dataclass(eq=False)

@@ -35,7 +35,8 @@ class EaseModel(NamedTuple):
         return cls(
             allocate_table((size, size), np.float32),
             np.zeros(size, np.int64),
-            *np.zeros((2, 1), np.int64),
+            np.zeros(1, np.int64),
+            np.zeros(1, np.int64),
             np.full(arm_count, -1),
             History.create(),
             np.zeros(size, np.float32),

@@ -17,12 +17,11 @@ from gorthaur_agents.core.events import call_compiled
 from gorthaur_agents.core.state import Bounded, Parameters, check_range
 from gorthaur_gym.compiled import kernel
 from gorthaur_gym.compiled.round import Floats, Ints
-from gorthaur_gym.core.user_ids import hash_user_id
 from gorthaur_gym.core.warm_start import WarmStartData
 
 MAX_EVENTS = 2**21  # a power of two
 MAX_HISTORY_LENGTH = 1024  # the events of one user that a search reads
-_NEVER = 2**62
+_NEVER, _FILTER_WORD_COUNT = 2**62, 16
 _ENTRY_DTYPE = np.dtype(
     [
         ("user", np.int32),  # a slot of `EventLog.users`
@@ -42,6 +41,7 @@ class EventLog(NamedTuple):
     bounds: Ints  # the first stored event's number, and the next event's
     users: ContextIndex  # as large as `entries`, so an evicted user has no stored event
     last_of_user: Ints
+    arm_filters: Ints  # a Bloom filter of each user's arms, which avoids most searches for a repeat
     last_of_arm: Ints
     arm_totals: Floats  # the sum of the users' latest rewards
 
@@ -52,6 +52,7 @@ class EventLog(NamedTuple):
             np.zeros(2, np.int64),
             ContextIndex.create(capacity),
             allocate_table((capacity,), np.int64),
+            allocate_table((capacity, _FILTER_WORD_COUNT), np.int64),
             np.full(arm_count, -1),
             np.zeros(arm_count),
         )
@@ -63,23 +64,23 @@ class EventLog(NamedTuple):
 
     def read_entries(self, start: int, stop: int) -> NDArray[Any]:
         """Return a copy of the stored events with numbers from `start` up to `stop`."""
-        return self.entries.take(np.arange(max(start, self.bounds[0]), stop), mode="wrap")
+        return self.entries[np.arange(max(start, self.bounds[0]), stop) % len(self.entries)]
+
+    def mask_repeats(self, entries: NDArray[Any]) -> Floats:
+        """Return the rewards of `entries`, with 0 where the user had an event with the arm."""
+        previous = entries["previous_of_user"]
+        is_same_count = (
+            self.entries["item_count"][previous % len(self.entries)] == entries["item_count"]
+        )
+        return np.where(
+            is_same_count & (previous >= self.bounds[0]), 0.0, entries["reward"].astype(float)
+        )
 
     def extend(self, keys: Any, arms: Any, rewards: Any, times: Any) -> None:
         columns = zip(
             (keys, arms, rewards, times), (np.uint64, np.int64, float, float), strict=True
         )
         call_compiled(_append_events, self, *(array.astype(dtype) for array, dtype in columns))
-
-    def add_table(self, data: WarmStartData) -> None:
-        """Append the positive rewards. A row without a user id is a user of its own."""
-        from scipy.sparse import coo_array
-
-        table, row_count = coo_array(data.mask_rewards()), len(data.contexts)
-        user_ids = data.user_ids or [f"warm-start row {row}" for row in range(row_count)]
-        keys, is_positive = np.array(list(map(hash_user_id, user_ids))), table.data > 0
-        columns = keys[table.row], table.col, table.data, np.zeros(table.nnz)
-        self.extend(*(column[is_positive] for column in columns))
 
     def build_matrix(self, stop: int, decay_rate: float = 0.0) -> Any:
         """Return the CSR matrix of each user slot's latest reward for each arm, decayed."""
@@ -112,6 +113,16 @@ class EventLog(NamedTuple):
         self.extend(*columns)
 
 
+def list_table_pairs(data: WarmStartData) -> tuple[NDArray[Any], Ints, Floats]:
+    """Return the user, arm and value of each positive reward. A row without an id is one user."""
+    from scipy.sparse import coo_array
+
+    table, row_count = coo_array(data.mask_rewards()), len(data.contexts)
+    user_ids = np.array(data.user_ids or [f"warm-start row {i}" for i in range(row_count)], object)
+    indices = np.flatnonzero(table.data > 0)[-MAX_EVENTS:]
+    return user_ids[table.row[indices]], table.col[indices], table.data[indices]
+
+
 @kernel
 def get_entry(log: EventLog, number: int) -> Any:
     return log.entries[number & (len(log.entries) - 1)]
@@ -136,7 +147,10 @@ def append_event(log: EventLog, user_key: Any, arm: int, reward: float, time: fl
     slot, is_new = get_or_insert_slot(log.users, user_key)
     previous = other = find_last_event(log, -1 if is_new else slot, number)
     entry.item_count = 1 + (get_entry(log, previous).item_count if previous >= 0 else 0)
-    for _ in range(MAX_HISTORY_LENGTH):
+    word, bit = arm // 64 % _FILTER_WORD_COUNT, 1 << arm % 64
+    may_repeat = (log.arm_filters[slot, word] & bit) != 0
+    log.arm_filters[slot, word] |= bit
+    for _ in range(MAX_HISTORY_LENGTH * may_repeat):
         if other < log.bounds[0]:
             break
         if get_entry(log, other).arm == arm:

@@ -29,7 +29,7 @@ class CooccurrenceModel(NamedTuple):
     history: History
     neighbors: Neighbors
     sums: Floats
-    decay_rates: Floats
+    decay_rate: float
     normalization: float
 
     def get_parameters(self) -> Parameters:
@@ -44,10 +44,10 @@ def score_user(model: CooccurrenceModel, log: EventLog, slot: int, scores: Float
         total = max(log.arm_totals[history.arms[index]], 1.0)
         inverse_sample_fraction = max(total / MAX_LIST_LENGTH, 1.0)
         history.weights[index] *= inverse_sample_fraction * total ** (exponent - 1) / length
-    find_neighbors(log, model.neighbors, history, slot, stop, 0.0)
-    sum_neighbor_rewards(log, model.neighbors, stop, model.decay_rates, model.sums)
+    find_neighbors(log, model.neighbors, history, length, slot, stop, 0.0)
+    sum_neighbor_rewards(log, model.neighbors, stop, model.decay_rate, model.sums)
     for arm in range(len(scores)):
-        scores[arm] = model.sums[0, arm]
+        scores[arm] = model.sums[1, arm]
         if scores[arm]:
             scores[arm] /= max(log.arm_totals[arm], 1.0) ** exponent
 
@@ -93,7 +93,7 @@ class ItemKNN(HistoryAgent):
         return CooccurrenceModel(
             History.create(int(self.history_length)),
             Neighbors.create(log, _NEIGHBOR_COUNT),
-            sums=np.zeros((1, len(log.arm_totals))),
-            decay_rates=np.array([compute_decay_rate(self.half_life)]),
+            sums=np.zeros((2, len(log.arm_totals))),
+            decay_rate=compute_decay_rate(self.half_life),
             normalization=float(self.normalization),
         )

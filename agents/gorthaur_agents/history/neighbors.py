@@ -9,7 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gorthaur_agents.core.context_index import allocate_table
-from gorthaur_agents.history.event_log import EventLog, History, find_last_event, get_entry
+from gorthaur_agents.history.event_log import (
+    MAX_HISTORY_LENGTH,
+    EventLog,
+    History,
+    find_last_event,
+    get_entry,
+)
 from gorthaur_gym.compiled import kernel
 from gorthaur_gym.compiled.round import Floats, Ints
 
@@ -23,30 +29,57 @@ class Neighbors(NamedTuple):
     candidates: Ints
     similarities: Floats  # a min-heap; 0 for an empty node
     last_events: Ints  # of the user in each node
+    cursors: Ints  # the current and the following event of each list that is being read
+    decays: Floats  # of each node: a time, and the decay factor of its events
 
     @classmethod
     def create(cls, log: EventLog, count: int) -> Neighbors:
-        overlaps, candidates = (allocate_table(log.entries.shape, t) for t in (float, np.int64))
-        return cls(overlaps, candidates, np.zeros(count), np.zeros(count, np.int64))
+        return cls(
+            allocate_table(log.entries.shape, float),
+            allocate_table((len(log.entries) + 1,), np.int64),
+            np.zeros(count),
+            np.zeros(count, np.int64),
+            np.zeros((2, max(count, MAX_HISTORY_LENGTH)), np.int64),
+            np.zeros((2, count)),
+        )
 
 
 @kernel
 def find_neighbors(
-    log: EventLog, neighbors: Neighbors, history: History, slot: int, stop: int, exponent: float
+    log: EventLog,
+    neighbors: Neighbors,
+    history: History,
+    length: int,
+    slot: int,
+    stop: int,
+    exponent: float,
 ) -> None:
-    """Keep the users with the highest Σ weight·reward / (their item count)^exponent."""
+    """Keep the users with the highest Σ weight·reward / (their item count)^exponent.
+
+    The sum is over the first `length` items of `history`.
+    """
     overlaps, candidate_count = neighbors.overlaps, 0
-    for index in range(history.length[0]):
-        number, read_count = log.last_of_arm[history.arms[index]], 0
-        while number >= log.bounds[0] and read_count < MAX_LIST_LENGTH and history.weights[index]:
-            entry = get_entry(log, number)
-            overlap = history.weights[index] * entry.reward
-            if number < stop <= entry.replaced_by and entry.user != slot and overlap > 0:
-                if overlaps[entry.user] == 0:
-                    neighbors.candidates[candidate_count] = entry.user
-                    candidate_count += 1
+    numbers, following = neighbors.cursors[0, :length], neighbors.cursors[1, :length]
+    for index in range(length):
+        numbers[index] = log.last_of_arm[history.arms[index]]
+    is_late = True
+    while is_late:
+        is_late = False
+        for index in range(length):
+            if numbers[index] >= max(stop, log.bounds[0]):
+                numbers[index], is_late = get_entry(log, numbers[index]).previous_of_arm, True
+    for _ in range(MAX_LIST_LENGTH):
+        if not _read_links(log, numbers, following, True):
+            break
+        for index in range(length):
+            number, numbers[index] = numbers[index], following[index]
+            if number >= log.bounds[0]:
+                entry = get_entry(log, number)
+                is_counted = (entry.replaced_by >= stop) & (entry.user != slot)
+                overlap = history.weights[index] * entry.reward * is_counted
+                neighbors.candidates[candidate_count] = entry.user
+                candidate_count += (overlap > 0) & (overlaps[entry.user] == 0)
                 overlaps[entry.user] += overlap
-            number, read_count = entry.previous_of_arm, read_count + (number < stop)
     for node in range(len(neighbors.similarities)):
         neighbors.similarities[node], neighbors.last_events[node] = 0.0, -1
     for user in neighbors.candidates[:candidate_count]:
@@ -56,6 +89,21 @@ def find_neighbors(
             if similarity > neighbors.similarities[0]:
                 _replace_root(neighbors, similarity, last_event)
         overlaps[user] = 0
+
+
+@kernel
+def _read_links(log: EventLog, numbers: Ints, following: Ints, is_by_arm: bool) -> bool:
+    """Write the next event of each list, and return whether any list has a current one.
+
+    All lists advance together in this short loop, so that their cache misses overlap.
+    """
+    is_open = False
+    for index in range(len(numbers)):
+        following[index] = -1
+        if numbers[index] >= log.bounds[0]:
+            entry, is_open = get_entry(log, numbers[index]), True
+            following[index] = entry.previous_of_arm if is_by_arm else entry.previous_of_user
+    return is_open
 
 
 @kernel
@@ -73,23 +121,28 @@ def _replace_root(neighbors: Neighbors, similarity: float, last_event: int) -> N
 
 @kernel
 def sum_neighbor_rewards(
-    log: EventLog, neighbors: Neighbors, stop: int, decay_rates: Floats, sums: Any
+    log: EventLog, neighbors: Neighbors, stop: int, decay_rate: float, sums: Any
 ) -> None:
-    """Write Σ similarity·reward·decay for each arm, in a row of `sums` for each decay rate."""
-    now = get_entry(log, stop - 1).time
-    for row in range(len(decay_rates)):
-        for arm in range(sums.shape[1]):
-            sums[row, arm] = 0
-    for node in range(len(neighbors.similarities)):
-        for row in range(len(decay_rates)):
-            number, time, weight = neighbors.last_events[node], np.inf, 0.0
-            for _ in range(MAX_LIST_LENGTH):
-                if number < log.bounds[0]:
-                    break
+    """Write each arm's Σ similarity·reward to `sums[0]`, and the decayed sum to `sums[1]`."""
+    now, totals, decayed_totals = get_entry(log, stop - 1).time, sums[0], sums[1]
+    for arm in range(len(totals)):
+        totals[arm] = decayed_totals[arm] = 0
+    count, times, decays = len(neighbors.similarities), neighbors.decays[0], neighbors.decays[1]
+    numbers, following = neighbors.cursors[0, :count], neighbors.cursors[1, :count]
+    for node in range(count):
+        numbers[node], times[node], decays[node] = neighbors.last_events[node], now, 1.0
+    for _ in range(MAX_LIST_LENGTH):
+        if not _read_links(log, numbers, following, False):
+            break
+        for node in range(count):
+            number, numbers[node] = numbers[node], following[node]
+            if number >= log.bounds[0]:
                 entry = get_entry(log, number)
-                if decay_rates[row] * (time - entry.time) > 1e-3 or time == np.inf:
-                    time = entry.time  # the events of one visit share their decay
-                    weight = math.exp(decay_rates[row] * (time - now))
-                    weight *= neighbors.similarities[node]
-                sums[row, entry.arm] += weight * entry.reward * (entry.replaced_by >= stop)
-                number = entry.previous_of_user
+                if decay_rate * (times[node] - entry.time) > 1e-3:  # one decay for a whole visit
+                    times[node], decays[node] = (
+                        entry.time,
+                        math.exp(decay_rate * (entry.time - now)),
+                    )
+                weight = neighbors.similarities[node] * entry.reward * (entry.replaced_by >= stop)
+                totals[entry.arm] += weight
+                decayed_totals[entry.arm] += weight * decays[node]

@@ -6,7 +6,13 @@ from typing import Annotated, ClassVar, NamedTuple
 from numpy.random import Generator
 
 from gorthaur_agents.collaborative.warm_start import compute_item_totals
-from gorthaur_agents.core.events import EventAgent, EventFeed, call_compiled, count_reward
+from gorthaur_agents.core.events import (
+    CountedPairs,
+    EventAgent,
+    EventFeed,
+    call_compiled,
+    count_reward,
+)
 from gorthaur_agents.core.greedy import make_greedy_kernels
 from gorthaur_agents.core.shortlist import Shortlist
 from gorthaur_agents.core.state import Parameters
@@ -23,7 +29,7 @@ from gorthaur_gym.compiled import Picker, Round, Rules, kernel
 from gorthaur_gym.compiled.round import Floats
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.events import Events
-from gorthaur_gym.core.fields import NumberRange
+from gorthaur_gym.core.fields import Flag, NumberRange
 from gorthaur_gym.core.search_space import Range, SearchSpace
 from gorthaur_gym.core.warm_start import WarmStartData
 
@@ -35,17 +41,21 @@ class Popularity(NamedTuple):
     feed: EventFeed
     clock: Clock
     sums: DecayedSums
+    counted_pairs: CountedPairs
 
     @classmethod
     def create(cls, half_life: float | None, arm_count: int) -> Popularity:
         sums = DecayedSums.create([compute_decay_rate(half_life)] * 2, [False, True], arm_count)
-        return cls(EventFeed.create(), Clock.create(), sums)
+        return cls(EventFeed.create(), Clock.create(), sums, CountedPairs.create())
 
-    def add_events(self, events: Events) -> Floats:
+    def add_events(self, events: Events, count_repeats: bool = False) -> Floats:
         """Count `events`, and return their times on the clock."""
         self.feed.record_batch(events)
         times = self.clock.advance(events.timestamps)
-        call_compiled(add_rewards, self.sums, events.arms.copy(), events.rewards.copy(), times)
+        rewards = (
+            events.rewards.copy() if count_repeats else self.counted_pairs.mask_repeats(events)
+        )
+        call_compiled(add_rewards, self.sums, events.arms.copy(), rewards, times)
         return times
 
     def add_table(self, data: WarmStartData) -> None:
@@ -113,6 +123,8 @@ class Trending(EventAgent):
         half_life: The age at which a reward has half its weight, as a fraction of the time span
             so far: 0.02 is a week in a log of a year. None disables the decay. Without events,
             each reward is one unit of time.
+        count_repeats: Whether a user's further events with an item count too. That suits a
+            protocol that allows repeats.
 
     >>> agent = Trending(half_life=0.5)
     >>> agent.reset(Problem(n_features=1, n_arms=3), seed=0)
@@ -122,9 +134,13 @@ class Trending(EventAgent):
     """
 
     half_life: HalfLife = 0.02
+    count_repeats: Flag = False
 
     kind = "trending"
-    search_space: ClassVar[SearchSpace] = {"half_life": Range(0.001, 3.0, log=True)}
+    search_space: ClassVar[SearchSpace] = {
+        "half_life": Range(0.001, 3.0, log=True),
+        "count_repeats": (False, True),
+    }
     rules = Rules(choose, learn, score, write_probabilities)
     supports_spare_arms = True
     supports_real_contexts = True
@@ -135,7 +151,7 @@ class Trending(EventAgent):
         return TrendingState(Picker.new(rng), Shortlist.create(problem.n_arms), popularity)
 
     def _learn_events(self, events: Events) -> None:
-        self.state.popularity.add_events(events)
+        self.state.popularity.add_events(events, bool(self.count_repeats))
 
     def _learn_warm_start(self, data: WarmStartData) -> None:
         self.state.popularity.add_table(data)

@@ -13,6 +13,7 @@ from gorthaur_gym.core.agent import Agent, Problem, check_compatibility, check_i
 from gorthaur_gym.core.capabilities import Capabilities, get_capabilities
 from gorthaur_gym.core.decisions import Decision
 from gorthaur_gym.core.default_methods import has_default_methods, mark_default_method
+from gorthaur_gym.core.events import Events, get_event_observer
 from gorthaur_gym.core.locking import Lockable, lock_agent, synchronized
 from gorthaur_gym.core.registry import make_agent
 from gorthaur_gym.core.training import get_training_problems, has_been_reset
@@ -28,6 +29,7 @@ _DELEGATED_METHODS = {
     *("decide", "decide_slate", "recommend", "scores", "probabilities", "withdraw"),
     *("estimate_probabilities", "add_arms", "retire_arms", "reseed", "get_state", "set_state"),
 }
+_TRANSIENT_ATTRIBUTES = {"state_lock", "_warm_start_events"}
 _LEARNING_METHODS = {"fit", "end_episode"}
 
 
@@ -44,6 +46,7 @@ class Pretrained(Lockable):
     kind = "pretrained"
     is_frozen = False
     agent: Any
+    _warm_start_events: Events | None = None  # of the last `reset`, which has dealt with them
 
     def __init__(self, agent: Agent | str) -> None:
         source = make_agent(agent) if isinstance(agent, str) else agent
@@ -96,6 +99,7 @@ class Pretrained(Lockable):
         elif get_capabilities(agent).can_reseed:
             agent.reseed(seed)
         self.agent = agent
+        self._warm_start_events = problem.warm_start_data and problem.warm_start_data.events
 
     @mark_default_method
     @synchronized
@@ -157,7 +161,14 @@ class Pretrained(Lockable):
             return self._synchronize_method(getattr(self.agent, name))
         if name == "end_episode" and hasattr(self.agent, name):
             return self._end_frozen_episode
+        if name == "observe_events" and get_event_observer(self.agent):
+            return self._observe_events
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    @synchronized
+    def _observe_events(self, events: Events) -> None:
+        if events is not vars(self).pop("_warm_start_events", None) and not self.is_frozen:
+            self.agent.observe_events(events)
 
     @synchronized
     def _end_frozen_episode(self, terminated: bool) -> None:
@@ -165,7 +176,9 @@ class Pretrained(Lockable):
 
     @synchronized
     def __getstate__(self) -> dict[str, Any]:
-        attributes = {name: value for name, value in vars(self).items() if name != "state_lock"}
+        attributes = {
+            name: value for name, value in vars(self).items() if name not in _TRANSIENT_ATTRIBUTES
+        }
         # The agent is serialized after the lock is released.
         return attributes | {"agent": copy.deepcopy(self.agent)}
 
@@ -188,7 +201,7 @@ class Pretrained(Lockable):
 
 
 class Frozen(Pretrained):
-    """A copy of a trained agent that ignores rewards. It still receives the ends of episodes.
+    """A copy of a trained agent that ignores rewards and events, but not the ends of episodes.
 
     >>> import gorthaur_gym as gg
     >>> agent = gg.make_agent("linucb")

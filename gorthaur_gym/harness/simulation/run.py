@@ -113,7 +113,6 @@ def run(
         if reset:
             release_agent(agent)
             reset_agent(agent, problem, seed)
-        capabilities = get_capabilities(agent)
         is_compiled = engine != "step" and not get_fallback_reason(env, agent)
         is_unmodified = is_unmodified_table(env)
         audit = AuditWrapper(env) if scenario and not is_unmodified else None
@@ -123,6 +122,7 @@ def run(
         trajectory = play_run(
             recorder or env, agent, problem, seed, feedback, scenario, is_compiled
         )
+        capabilities = get_capabilities(agent)  # a stack gains a member with its first events
         member_weights = _collect_weights(agent, weight_samples)
         evaluation, omitted_metrics, played_scenario = _evaluate_trajectory(
             env, audit, scenario, problem, trajectory, seed
@@ -242,7 +242,8 @@ def _collect_weights(agent: Agent, samples: Any) -> Any:
     """Return the samples that the agent took and its final weights, or None if it has none."""
     if (weights := getattr(agent, "member_weights", None)) is None:
         return None
-    return np.array([*(row for row in samples if not np.isnan(row[0])), weights], float)
+    rows = [*(row for row in samples if not np.isnan(row[0])), weights]
+    return np.array([row for row in rows if len(row) == len(weights)], float)
 
 
 def _list_notes(scenario: Scenario | None, is_trained: bool) -> tuple[str, ...]:

@@ -11,7 +11,12 @@ from gorthaur_gym.core.warm_start import WarmStartData, reset_agent
 
 
 def make_events(arms, timestamps, rewards=None):
-    return Events(range(len(arms)), arms, rewards or [1] * len(arms), timestamps)
+    return Events(
+        [f"{time} {index}" for index, time in enumerate(timestamps)],
+        arms,
+        rewards or [1] * len(arms),
+        timestamps,
+    )
 
 
 def make_agent(half_life, *batches):
@@ -38,6 +43,14 @@ def test_scores_do_not_depend_on_batches_or_their_order_inside():
         expected
     )
     assert make_agent(0.002, events[::-1]).scores([1]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("count_repeats", "expected"), [(False, 0.5), (True, 0.75)])
+def test_users_repeats_count_only_on_request(count_repeats, expected):
+    agent = Trending(None, count_repeats)
+    agent.reset(gg.Problem(1, 2))
+    agent.observe_events(Events(list("aaab"), [0, 0, 0, 1], [1] * 4, range(4)))
+    assert agent.scores([1])[0] == expected
 
 
 def test_placeholder_date_does_not_stretch_half_life():

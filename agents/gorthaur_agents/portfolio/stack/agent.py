@@ -15,8 +15,8 @@ from gorthaur_agents.personal.agent import Personal
 from gorthaur_agents.portfolio.base import Portfolio
 from gorthaur_agents.portfolio.stack import kernels
 from gorthaur_agents.portfolio.stack.default_members import make_default_members
+from gorthaur_agents.portfolio.stack.events import EventLearning
 from gorthaur_agents.portfolio.stack.kernels import Stack, StackState
-from gorthaur_agents.portfolio.stack.python_members import PythonMemberCalls
 from gorthaur_agents.portfolio.stack.regression import MemberTraits
 from gorthaur_agents.portfolio.stack.warm_start import play_row, split_users
 from gorthaur_gym.compiled.program import skip_prediction
@@ -31,7 +31,7 @@ _MIN_ARM_FEATURE_WEIGHT = 0.05
 
 
 @dataclass(eq=False)
-class GorthaurStack(PythonMemberCalls):
+class GorthaurStack(EventLearning):
     """Plays the best arm under a learned weighted sum of its members' scores.
 
     Each member predicts each reward before it learns it. The weights are a non-negative regression
@@ -44,7 +44,8 @@ class GorthaurStack(PythonMemberCalls):
 
     Args:
         members: Agents or their names. Default: `Personal`, `InteractiveCF`, `MixedEffectsUCB`,
-            `ForgettingLinUCB`, `KernelUCB` and `NeighborUCB`, within limits on their cost.
+            `ForgettingLinUCB`, `KernelUCB` and `NeighborUCB`, within limits on their cost. The
+            first events add a `HistoryRanker`, which has all the weight while events arrive.
         share_rewards: If false, only the member that is credited with a decision learns from it.
         warmup: Each member is credited with this many decisions in turn. Later decisions are
             credited to the member with the highest weight.
@@ -133,7 +134,11 @@ class GorthaurStack(PythonMemberCalls):
 
     def _fit_warm_start_weights(self, problem: Problem, seed: int | None) -> Any:
         """Return the regression after serving some warm-start users as new ones, or None."""
-        if (data := problem.warm_start_data) is None or len(self.members) == 1:
+        if (
+            (data := problem.warm_start_data) is None
+            or data.events is not None
+            or len(self.members) == 1
+        ):
             return None
         training_data, rows = split_users(data, (problem.episode_length or 1) * problem.slate_size)
         if not (len(rows) and training_data.pair_count):

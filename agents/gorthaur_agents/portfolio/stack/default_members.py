@@ -2,6 +2,7 @@
 
 from gorthaur_agents.collaborative.interactive_cf import InteractiveCF
 from gorthaur_agents.collaborative.mixed_effects import MixedEffectsUCB
+from gorthaur_agents.history.ranker import HistoryRanker
 from gorthaur_agents.kernel.agent import KernelUCB
 from gorthaur_agents.linear.forgetting_linucb import ForgettingLinUCB
 from gorthaur_agents.neighbors.agent import NeighborUCB
@@ -20,6 +21,7 @@ def make_default_members(problem: Problem) -> list[Agent]:
     fits_nonlinear = (
         problem.n_arms <= _MAX_NONLINEAR_ARMS and problem.n_features <= _MAX_NONLINEAR_FEATURES
     )
+    data = problem.warm_start_data
     members = [
         (Personal(), fits_linear),
         # An optimistic prior would make the stack try every item of a large catalogue.
@@ -28,5 +30,6 @@ def make_default_members(problem: Problem) -> list[Agent]:
         (ForgettingLinUCB(), fits_linear),
         (KernelUCB(), fits_nonlinear),
         (NeighborUCB(), fits_nonlinear),
+        (HistoryRanker(), data is not None and data.events is not None),
     ]
-    return [member for member, is_affordable in members if is_affordable]
+    return [member for member, is_included in members if is_included]

@@ -53,6 +53,7 @@ class Regression(NamedTuple):
     prior_weights: Floats  # a moving average of `weights`
     scales: Floats  # divide scores that vary more than a reward can; otherwise 1
     idle_counts: Ints  # consecutive rewards without weight, and with a low correlation
+    hold_count: Ints  # this many further rewards are ignored, so that the weights stay
     traits: MemberTraits
     inputs: Floats  # input: NaN for a member that abstains
 
@@ -69,6 +70,7 @@ class Regression(NamedTuple):
             prior_weights=np.full(member_count, 1 / member_count),
             scales=np.ones(member_count),
             idle_counts=np.zeros(member_count, np.int64),
+            hold_count=np.zeros(1, np.int64),
             traits=traits,
             inputs=np.zeros(member_count + 1),
         )
@@ -84,6 +86,7 @@ class Regression(NamedTuple):
             "prior_weights": Bounded(self.prior_weights, 0, 1),
             "scales": Bounded(self.scales, 1),
             "idle_counts": self.idle_counts,
+            "hold_count": self.hold_count,
         }
 
 
@@ -91,6 +94,9 @@ class Regression(NamedTuple):
 def update_regression(regression: Regression, reward: float) -> bool:
     """Add `inputs` and their reward. Return whether the weights were fitted again."""
     inputs, means, comoments = regression.inputs, regression.means, regression.comoments
+    if regression.hold_count[0]:
+        regression.hold_count[0] -= 1
+        return False
     inputs[-1] = reward
     regression.reward_count[0] += 1
     memory = min(max(_MEMORY_FRACTION * regression.reward_count[0], _MIN_MEMORY), _MAX_MEMORY)
