@@ -119,7 +119,7 @@ class CountedPairs(NamedTuple):
 
     def mask_repeats(self, events: Events) -> Floats:
         """Record the pairs of `events`, and return their rewards with 0 for each repeat."""
-        users, arms, rewards = map(np.array, (events.user_hashes, events.arms, events.rewards))
+        users, arms, rewards = events.user_hashes.copy(), events.arms.copy(), events.rewards.copy()
         call_compiled(_mask_repeats, self.hashes, users, arms, rewards)
         return rewards
 

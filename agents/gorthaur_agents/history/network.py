@@ -46,7 +46,7 @@ class Network(NamedTuple):
         weights[_OUTPUT_START:_LINEAR_START] = np.resize([0.3, -0.3], _HIDDEN_COUNT)
         for row, weight in _INITIAL_LINEAR_WEIGHTS.items():
             weights[_LINEAR_START + row] = weight
-        return cls(weights, *np.zeros((2, size, size)), np.zeros(1, np.int64))
+        return cls(weights, np.zeros((size, size)), np.zeros((size, size)), np.zeros(1, np.int64))
 
     def get_parameters(self) -> Parameters:
         return self._asdict() | {"weights": Bounded(self.weights, -1e6, 1e6)}

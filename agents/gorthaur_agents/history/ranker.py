@@ -140,26 +140,25 @@ def _train_on_finished_visits(state: RankerState, max_visit_count: int) -> None:
     stop = max(times.searchsorted(times[-1] - _VISIT_DURATION), len(times) - _MAX_TRAINING_LAG)
     gaps = times - log.entries["time"][previous % len(log.entries)]
     starts = np.flatnonzero(((previous < log.bounds[0]) | (gaps > _VISIT_DURATION))[:stop])
-    for start in [*starts[max(len(starts) - max_visit_count, 0) :].tolist(), stop]:
-        _add_to_trends(state.training_trends, log, entries[cursor:start])
-        cursor = start
-        if start < stop:
-            window = entries[start : times.searchsorted(times[start] + _VISIT_DURATION, "right")]
-            _train_on_visit(
-                state, window[window["user"] == window["user"][0]], first_number + start
-            )
+    for start in starts[max(len(starts) - max_visit_count, 0) :].tolist():
+        # As in a round, no event of the same time is known. That matters if times are whole days.
+        known_count = int(times.searchsorted(times[start]))
+        _add_to_trends(state.training_trends, log, entries[cursor:known_count])
+        cursor, end = known_count, times.searchsorted(times[start] + _VISIT_DURATION, "right")
+        window = entries[start:end]
+        _train_on_visit(state, window[window["user"] == window["user"][0]], first_number + cursor)
+    _add_to_trends(state.training_trends, log, entries[cursor:stop])
     state.training_cursor[0] = first_number + stop
 
 
-def _train_on_visit(state: RankerState, entries: Any, first_number: int) -> None:
+def _train_on_visit(state: RankerState, entries: Any, known_count: int) -> None:
+    """Train on one user's `entries`, with the inputs as of the event `known_count`."""
     scorer, history = state.scorer, state.scorer.features.history
     # A fractional reward is rounded up or down, in proportion.
-    is_target = entries["reward"] > np.arange(first_number, first_number + len(entries)) * 0.618 % 1
+    is_target = entries["reward"] > (known_count + entries["arm"].astype(float)) * 0.618 % 1
     if not is_target.any():
         return
-    call_compiled(
-        write_logits, scorer, state.training_trends, int(entries["user"][0]), first_number
-    )
+    call_compiled(write_logits, scorer, state.training_trends, int(entries["user"][0]), known_count)
     arms, known_arms = np.unique(entries["arm"][is_target]), history.arms[: history.length[0]]
     new_arms, repeats = arms[scorer.is_candidate[arms]], arms[np.isin(arms, known_arms)]
     if len(new_arms):

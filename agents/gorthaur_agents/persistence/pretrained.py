@@ -99,7 +99,7 @@ class Pretrained(Lockable):
         elif get_capabilities(agent).can_reseed:
             agent.reseed(seed)
         self.agent = agent
-        self._warm_start_events = problem.warm_start_data and problem.warm_start_data.events
+        self._warm_start_events = getattr(problem.warm_start_data, "events", None)
 
     @mark_default_method
     @synchronized

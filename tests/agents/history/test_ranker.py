@@ -90,6 +90,13 @@ def test_visit_is_trained_on_the_features_from_before_it(monkeypatch):
         assert agent.state.scorer.features.by_arm == pytest.approx(expected, abs=1e-5)
 
 
+def test_visit_is_not_trained_on_events_of_the_same_time(monkeypatch):
+    known_counts = []
+    monkeypatch.setattr(ranker, "_train_on_visit", lambda *call: known_counts.append(call[-1]))
+    train_agent(gg.Events(list("abcdef"), [0] * 6, [1] * 6, [0, 0, 1, 1, 1, 2]))
+    assert known_counts == [0, 0, 2, 2, 2]
+
+
 def test_features_equal_their_formulas():
     agent = train_agent(gg.Events(list("aabbc"), [0, 1, 0, 2, 0], [1, 1, 1, 0, 1], [0] * 5), 4)
     agent.scores([1], user_id="c")

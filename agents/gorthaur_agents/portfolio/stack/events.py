@@ -121,4 +121,4 @@ class EventLearning(PythonMemberCalls):
 
 def _is_positive_only(user_ids: list[UserId | None], rewards: ArrayLike) -> bool:
     has_users = None not in user_ids and len(set(user_ids)) > 1
-    return has_users and len(user_ids) >= _MIN_PAIR_COUNT and bool(np.min(rewards) > 0)
+    return has_users and len(user_ids) >= _MIN_PAIR_COUNT and bool(np.all(rewards))
