@@ -14,6 +14,7 @@ from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.history.base import RefittedAgent
 
 ROOT = Path(__file__).parent.parent
+PEER_MARKS = {"implicit": pytest.mark.implicit, "vowpal-wabbit": pytest.mark.vowpal_wabbit}
 
 _AGENT_CLASSES = [
     value
@@ -27,10 +28,7 @@ parametrize_compiled_agents = pytest.mark.parametrize(
 )
 parametrize_agents = pytest.mark.parametrize(
     "make",
-    [
-        pytest.param(cls, id=cls.kind, marks=[pytest.mark.implicit] * (cls.kind == "implicit"))
-        for cls in _AGENT_CLASSES
-    ],
+    [pytest.param(cls, id=cls.kind, marks=PEER_MARKS.get(cls.kind, ())) for cls in _AGENT_CLASSES],
 )
 
 

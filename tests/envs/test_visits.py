@@ -18,6 +18,7 @@ from gorthaur_gym.datasets.alignment import align_dataset
 from gorthaur_gym.datasets.event_log import EventLog
 from gorthaur_gym.harness.benchmark import run_grid
 from gorthaur_gym.harness.simulation.user_split import split_env
+from support import PEER_MARKS
 from visit_support import START_TIME, CountingAgent, list_visits, make_log, make_visit_env
 
 OPTIONS = [
@@ -83,7 +84,7 @@ def test_metrics_equal_pandas_computation(options):
 @pytest.mark.parametrize(
     "kind",
     [
-        pytest.param(kind, marks=[pytest.mark.vowpal_wabbit] * (kind == "vowpal-wabbit"))
+        pytest.param(kind, marks=PEER_MARKS.get(kind, ()))
         # The first two need a trained agent. The others are slow, and get no further information.
         for kind in sorted(get_agent_entry_points().keys() - {"frozen", "saved", "mabwiser", "sb3"})
     ],

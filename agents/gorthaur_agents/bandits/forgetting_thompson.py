@@ -53,5 +53,5 @@ class ForgettingThompsonSampling(ThompsonSampling):
         return super().new_state(problem, rng)._replace(discount=0.5 ** (1 / self.half_life))
 
     def _learn_warm_start(self, data: WarmStartData) -> None:
-        with self.override_constants(discount=1.0):  # the pairs have no order in time
+        with self._override_constants(discount=1.0):  # the pairs have no order in time
             super()._learn_warm_start(data)

@@ -13,7 +13,7 @@ from gorthaur_agents.core.picking import (
     Picker,
     TieRule,
 )
-from gorthaur_agents.core.shortlist import Shortlist
+from gorthaur_agents.core.slate_scores import SlateScores
 from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_agents.core.tournament import (
     Tournament,
@@ -40,7 +40,7 @@ class UCB1State(NamedTuple):
     pull_counts: Floats
     means: Floats
     widths: Floats  # caches 1/√pull_counts
-    shortlist: Shortlist
+    slate_scores: SlateScores
     tournament: Tournament
 
     def get_parameters(self) -> Parameters:
@@ -123,7 +123,7 @@ class UCB1(CompiledAgent):
             pull_counts=np.zeros(k),
             means=np.full(k, _UNPLAYED_MEAN),
             widths=np.ones(k),
-            shortlist=Shortlist.create(k),
+            slate_scores=SlateScores.create(k),
             tournament=Tournament.create(k),
         )
 

@@ -23,7 +23,7 @@ from gorthaur_agents.collaborative.histories import (
 from gorthaur_agents.core.context_index import DEFAULT_MAX_KEYS
 from gorthaur_agents.core.events import EventAgent, EventFeed, call_compiled, count_reward
 from gorthaur_agents.core.greedy import make_greedy_kernels
-from gorthaur_agents.core.shortlist import Shortlist
+from gorthaur_agents.core.slate_scores import SlateScores
 from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.core.user_rows import UserRows, UserTable, find_row
 from gorthaur_gym.compiled.jit import kernel
@@ -44,7 +44,7 @@ class InteractiveCFState(NamedTuple):
     model: FactorModel
     histories: UserRows
     picker: Picker
-    shortlist: Shortlist
+    slate_scores: SlateScores
     reward_counts: Floats  # by item; unlike the model's counts, these include repeats
     alpha: float
     feed: EventFeed
@@ -178,7 +178,7 @@ class InteractiveCF(EventAgent):
             FactorModel.create(problem, rank, float(self.noise_variance), float(self.prior_mean)),
             UserRows.create(int(self.max_users), ENTRY_DTYPE, arm_count, int(self.history_length)),
             Picker.new(rng),
-            Shortlist.create(problem.n_arms),
+            SlateScores.create(problem.n_arms),
             reward_counts=np.zeros(problem.n_arms),
             alpha=float(self.alpha),
             feed=EventFeed.create(),

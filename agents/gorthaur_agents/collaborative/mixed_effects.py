@@ -17,8 +17,8 @@ from gorthaur_agents.core.context_index import (
 )
 from gorthaur_agents.core.greedy import make_greedy_kernels
 from gorthaur_agents.core.picking import Picker
-from gorthaur_agents.core.shortlist import Shortlist
 from gorthaur_agents.core.sigmoid import compute_sigmoid
+from gorthaur_agents.core.slate_scores import SlateScores
 from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.linear.hybrid_features import ArmVectors, get_arm_matrix
 from gorthaur_gym.compiled import kernel, vector_kernel
@@ -57,7 +57,7 @@ class MixedEffectsState(NamedTuple):
     user_weights: Gaussians  # u, by slot; the extra last row is the prior
     reward_count: Ints  # without the warm start
     picker: Picker
-    shortlist: Shortlist
+    slate_scores: SlateScores
     alpha: float
     horizon: int  # in decisions; -1 if it is unknown
     weights: Gaussians  # scratch: Wx + u
@@ -241,7 +241,7 @@ class MixedEffectsUCB(CompiledAgent):
             user_weights,
             np.zeros(1, np.int64),
             Picker.new(rng),
-            Shortlist.create(arm_count),
+            SlateScores.create(arm_count),
             float(self.alpha),
             horizon=problem.decision_count or -1,
             weights=Gaussians(*np.zeros((2, size))),

@@ -16,7 +16,7 @@ from gorthaur_agents.core.events import (
 )
 from gorthaur_agents.core.greedy import make_greedy_kernels
 from gorthaur_agents.core.picking import TieRule
-from gorthaur_agents.core.shortlist import Shortlist
+from gorthaur_agents.core.slate_scores import SlateScores
 from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_gym.compiled.jit import kernel
 from gorthaur_gym.compiled.picking import Picker
@@ -31,7 +31,7 @@ from gorthaur_gym.core.warm_start import WarmStartData
 
 class MostPopularState(NamedTuple):
     picker: Picker
-    shortlist: Shortlist
+    slate_scores: SlateScores
     reward_sums: Floats
     reward_counts: Floats
     prior_sum: float
@@ -123,7 +123,7 @@ class MostPopular(EventAgent):
     def new_state(self, problem: Problem, rng: Generator) -> MostPopularState:
         return MostPopularState(
             Picker.new(rng, self.ties),
-            Shortlist.create(problem.n_arms),
+            SlateScores.create(problem.n_arms),
             reward_sums=np.zeros(problem.n_arms),
             reward_counts=np.zeros(problem.n_arms),
             prior_sum=float(self.prior_mean * self.prior_count),

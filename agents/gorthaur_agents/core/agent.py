@@ -81,7 +81,7 @@ class CompiledAgent(StatefulAgent):
                 self._learn(context, action, reward, MATCH_OLDEST, user_id)
 
     @contextmanager
-    def override_constants(self, **constants: Any) -> Iterator[None]:
+    def _override_constants(self, **constants: Any) -> Iterator[None]:
         """Run the kernels with other scalar fields of the state, and the same arrays. @private"""
         kernels = self.runtime.kernels
         self.runtime.replace_kernels(BoundKernels(self.rules, self.state._replace(**constants)))

@@ -11,8 +11,7 @@ from numba import from_dtype, types
 from numpy.random import Generator
 
 from gorthaur_agents.core.propensities import PropensityBuffer
-from gorthaur_gym.compiled._numba.memory import load_struct
-from gorthaur_gym.compiled.jit import compile_for_python, make_readonly_array_type
+from gorthaur_gym.compiled import compile_for_python, load_struct, make_readonly_array_type
 from gorthaur_gym.compiled.pending_decisions import get_ring_index
 from gorthaur_gym.compiled.program import CANCEL, CHOOSE, call_kernel, do_nothing
 from gorthaur_gym.compiled.round import Bits, Context, Floats, Ints

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 
 from gorthaur_agents.core.quantiles import select_median, select_rank
 from gorthaur_agents.core.state import Bounded, Parameters
-from gorthaur_gym.compiled._numba.simd import allocate_padded
-from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled import allocate_padded, kernel
 from gorthaur_gym.compiled.round import Floats, Ints, Round
 
 # Contexts are badly scaled if their non-binary features violate one of these limits.

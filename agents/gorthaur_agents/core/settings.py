@@ -16,7 +16,7 @@ class Configured:
     """A dataclass whose fields are its settings."""
 
     # The attributes that a saved agent stores besides the fields.
-    saved_attributes: ClassVar[tuple[str, ...]] = ("learns_from_others",)
+    _saved_attributes: ClassVar[tuple[str, ...]] = ("learns_from_others",)
 
     def __post_init__(self) -> None:
         validate_fields(self)

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from gorthaur_agents.core.context_index import find_slot
 from gorthaur_agents.core.events import EventAgent
 from gorthaur_agents.core.greedy import make_greedy_kernels
-from gorthaur_agents.core.shortlist import Shortlist
+from gorthaur_agents.core.slate_scores import SlateScores
 from gorthaur_agents.core.state import Parameters
 from gorthaur_agents.history.event_log import EventLog, append_event, list_table_pairs
 from gorthaur_agents.history.trending import (
@@ -30,7 +30,7 @@ from gorthaur_gym.core.warm_start import WarmStartData
 
 class HistoryState(NamedTuple):
     picker: Picker
-    shortlist: Shortlist
+    slate_scores: SlateScores
     popularity: Popularity
     log: EventLog
     model: Any
@@ -86,7 +86,7 @@ class HistoryAgent(EventAgent):
         arm_count, log = problem.n_arms, EventLog.create(problem.n_arms)
         return HistoryState(
             Picker.new(rng),
-            Shortlist.create(arm_count),
+            SlateScores.create(arm_count),
             Popularity.create(self.half_life, arm_count),
             log,
             self._create_model(log, rng),

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from gorthaur_agents.core.events import EventAgent, EventFeed, call_compiled
-from gorthaur_agents.core.shortlist import Shortlist
+from gorthaur_agents.core.slate_scores import SlateScores
 from gorthaur_agents.history.correction import Correction
 from gorthaur_agents.history.decay import Clock, DecayedSums, add_rewards
 from gorthaur_agents.history.event_log import MAX_EVENTS, EventLog, list_table_pairs
@@ -77,7 +77,7 @@ class HistoryRanker(EventAgent):
         )
         return RankerState(
             Picker.new(rng),
-            Shortlist.create(arm_count),
+            SlateScores.create(arm_count),
             EventFeed.create(),
             Clock.create(),
             scorer,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gorthaur_agents.core.context_index import find_slot
 from gorthaur_agents.core.events import EventFeed, count_reward, is_feed_active
 from gorthaur_agents.core.greedy import make_greedy_kernels
-from gorthaur_agents.core.shortlist import Shortlist
+from gorthaur_agents.core.slate_scores import SlateScores
 from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.history.correction import Correction, correct_logits, update_correction
 from gorthaur_agents.history.decay import Clock, DecayedSums
@@ -42,7 +42,7 @@ class Scorer(NamedTuple):
 
 class RankerState(NamedTuple):
     picker: Picker
-    shortlist: Shortlist
+    slate_scores: SlateScores
     feed: EventFeed
     clock: Clock
     scorer: Scorer

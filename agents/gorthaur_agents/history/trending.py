@@ -14,7 +14,7 @@ from gorthaur_agents.core.events import (
     count_reward,
 )
 from gorthaur_agents.core.greedy import make_greedy_kernels
-from gorthaur_agents.core.shortlist import Shortlist
+from gorthaur_agents.core.slate_scores import SlateScores
 from gorthaur_agents.core.state import Parameters
 from gorthaur_agents.history.decay import (
     Clock,
@@ -92,7 +92,7 @@ def write_popularity(popularity: Popularity, scores: Floats) -> None:
 
 class TrendingState(NamedTuple):
     picker: Picker
-    shortlist: Shortlist
+    slate_scores: SlateScores
     popularity: Popularity
 
     def get_parameters(self) -> Parameters:
@@ -148,7 +148,7 @@ class Trending(EventAgent):
 
     def new_state(self, problem: Problem, rng: Generator) -> TrendingState:
         popularity = Popularity.create(self.half_life, problem.n_arms)
-        return TrendingState(Picker.new(rng), Shortlist.create(problem.n_arms), popularity)
+        return TrendingState(Picker.new(rng), SlateScores.create(problem.n_arms), popularity)
 
     def _learn_events(self, events: Events) -> None:
         self.state.popularity.add_events(events, bool(self.count_repeats))

@@ -17,9 +17,14 @@ from gorthaur_agents.linear.dense import (
     subtract_outer_product,
     write_product,
 )
-from gorthaur_gym.compiled._numba import simd
-from gorthaur_gym.compiled._numba.simd import VECTOR_WIDTH, allocate_padded, fast_max
-from gorthaur_gym.compiled.jit import kernel, vector_kernel
+from gorthaur_gym.compiled import (
+    VECTOR_WIDTH,
+    allocate_padded,
+    fast_max,
+    kernel,
+    simd,
+    vector_kernel,
+)
 from gorthaur_gym.compiled.round import Floats, Ints
 
 _INITIAL_PRIOR_MEAN = 0.3

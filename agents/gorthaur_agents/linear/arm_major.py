@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gorthaur_agents.linear.feature_major import compute_quadratic_form
-from gorthaur_gym.compiled._numba import simd
-from gorthaur_gym.compiled._numba.simd import VECTOR_WIDTH, allocate_padded
-from gorthaur_gym.compiled.jit import kernel, vector_kernel
+from gorthaur_gym.compiled import VECTOR_WIDTH, allocate_padded, kernel, simd, vector_kernel
 from gorthaur_gym.compiled.round import Features, Floats, Ints
 
 _MAX_SPARSE_FEATURES = 16

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.context_index import clear_index
 from gorthaur_agents.core.picking import Picker
-from gorthaur_agents.core.shortlist import Shortlist, pick_from_shortlist
+from gorthaur_agents.core.slate_scores import SlateScores, pick_from_slate_scores
 from gorthaur_agents.core.state import Parameters, import_parameters
 from gorthaur_agents.linear.bounds import DeviationBounds, prepare_update, rank_arms
 from gorthaur_agents.linear.exploration import Exploration, add_observations
@@ -25,8 +25,7 @@ from gorthaur_agents.linear.ridge import (
     write_means,
 )
 from gorthaur_agents.linear.warm_start import fit_ridge
-from gorthaur_gym.compiled._numba.memory import get_item
-from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled import get_item, kernel
 from gorthaur_gym.compiled.program import BoundKernels
 from gorthaur_gym.compiled.round import Floats, Ints, Round
 from gorthaur_gym.core.agent import Problem
@@ -46,7 +45,7 @@ class LinearScorer(NamedTuple):
     exploration: Exploration
     bounds: DeviationBounds
     picker: Picker
-    shortlist: Shortlist
+    slate_scores: SlateScores
     seen_update_count: Ints  # the model's update count when this agent last learned
     means: Floats
     widths: Floats
@@ -93,9 +92,11 @@ def write_all_scores(linear: LinearScorer, round_input: Round, widths: Any) -> N
 @kernel
 def pick_best_arm(linear: LinearScorer, round_input: Round, widths: Any, is_resumed: bool) -> int:
     """Return the arg max of mean + width·deviation; see `rank_arms`."""
-    shortlist = linear.shortlist
-    rank_arms(linear.model, linear.bounds, shortlist, round_input, linear.means, widths, is_resumed)
-    return pick_from_shortlist(linear.picker, shortlist, round_input)
+    slate_scores = linear.slate_scores
+    rank_arms(
+        linear.model, linear.bounds, slate_scores, round_input, linear.means, widths, is_resumed
+    )
+    return pick_from_slate_scores(linear.picker, slate_scores, round_input)
 
 
 @kernel
@@ -150,7 +151,7 @@ class LinearAgent(CompiledAgent):
             self._create_exploration(problem),
             DeviationBounds.create(model),
             Picker.new(rng, self.ties),
-            Shortlist.create(problem.n_arms),
+            SlateScores.create(problem.n_arms),
             seen_update_count=np.zeros(1, np.int64),
             means=np.zeros(problem.n_arms),
             widths=np.zeros(problem.n_arms),

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from gorthaur_agents.core.context_index import ContextIndex, allocate_table, get_or_insert_slot
 from gorthaur_agents.core.picking import TIE_TOLERANCE
-from gorthaur_agents.core.shortlist import (
+from gorthaur_agents.core.slate_scores import (
     BLOCK_SIZE,
-    Shortlist,
+    SlateScores,
     count_bounds_above,
     find_bounded_arm,
     get_arm_bit,
@@ -34,9 +34,7 @@ from gorthaur_agents.linear.variance_cache import (
     apply_pending_updates,
     get_cached_deviation,
 )
-from gorthaur_gym.compiled._numba.memory import get_item, is_c_contiguous
-from gorthaur_gym.compiled._numba.simd import allocate_padded, fast_max
-from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled import allocate_padded, fast_max, get_item, is_c_contiguous, kernel
 from gorthaur_gym.compiled.round import Bits, Floats, Ints, Round
 
 _MAX_CONTEXTS, _MAX_ENTRIES = 2**14, 2**23
@@ -53,7 +51,7 @@ class DeviationBounds(NamedTuple):
     variance_cache: VarianceCache
     deviations: Floats  # scratch
     is_played: Bits
-    played_bits: NDArray[np.uint64]  # the same, by block of the shortlist
+    played_bits: NDArray[np.uint64]  # the same, by block of `slate_scores`
     first_unplayed_arm: Ints  # the arm count if there is none
 
     @classmethod
@@ -99,30 +97,30 @@ def prepare_update(model: Ridge, bounds: DeviationBounds, arm: int) -> None:
 def rank_arms(
     model: Ridge,
     bounds: DeviationBounds,
-    shortlist: Shortlist,
+    slate_scores: SlateScores,
     round_input: Round,
     means: Floats,
     widths: Any,
     is_resumed: bool,
 ) -> None:
-    """Make `shortlist` exact for the best of mean + width·deviation.
+    """Make `slate_scores` exact for the best of mean + width·deviation.
 
-    `widths` is an array, or one number for all arms. If `is_resumed`, `shortlist` already has this
-    context's scores or bounds.
+    `widths` is an array, or one number for all arms. If `is_resumed`, `slate_scores` already has
+    this context's scores or bounds.
     """
     slot, is_new = get_or_insert_slot(bounds.contexts, round_input.key)
     if not (is_new or is_resumed):
-        _write_upper_bounds(model, bounds, shortlist, slot, round_input, means, widths)
-    if is_new or not _refine_bounds(model, bounds, shortlist, slot, round_input, means, widths):
+        _write_upper_bounds(model, bounds, slate_scores, slot, round_input, means, widths)
+    if is_new or not _refine_bounds(model, bounds, slate_scores, slot, round_input, means, widths):
         write_deviations(model, round_input, bounds.deviations)
         upper_bounds, deviations = bounds.upper_bounds[slot], bounds.deviations
         for arm in range(len(means)):
-            shortlist.scores[arm] = means[arm] + get_item(widths, arm) * deviations[arm]
+            slate_scores.scores[arm] = means[arm] + get_item(widths, arm) * deviations[arm]
         for arm in range(len(means)):
             upper_bounds[arm] = deviations[arm] * _ROUND_UP
-        for block in range(len(shortlist.bound_bits)):
-            shortlist.bound_bits[block] = 0
-        summarize_scores(shortlist, round_input)
+        for block in range(len(slate_scores.bound_bits)):
+            slate_scores.bound_bits[block] = 0
+        summarize_scores(slate_scores, round_input)
         if _is_variance_cache_complete(bounds):
             x = round_input.features[: count_model_features(model, round_input)]
             add_context(bounds.variance_cache, model.pending, slot, x, deviations)
@@ -132,7 +130,7 @@ def rank_arms(
 def _write_upper_bounds(
     model: Ridge,
     bounds: DeviationBounds,
-    shortlist: Shortlist,
+    slate_scores: SlateScores,
     slot: int,
     round_input: Round,
     means: Floats,
@@ -145,17 +143,17 @@ def _write_upper_bounds(
     for arm in range(len(means)):
         width = get_item(widths, arm)
         bound, exact_bonus = fast_max(width, 0.0) * upper_bounds[arm], width * prior
-        shortlist.scores[arm] = means[arm] + (bound if bounds.is_played[arm] else exact_bonus)
-    for block in range(len(shortlist.bound_bits)):
-        shortlist.bound_bits[block] = bounds.played_bits[block]
-    summarize_scores(shortlist, round_input)
+        slate_scores.scores[arm] = means[arm] + (bound if bounds.is_played[arm] else exact_bonus)
+    for block in range(len(slate_scores.bound_bits)):
+        slate_scores.bound_bits[block] = bounds.played_bits[block]
+    summarize_scores(slate_scores, round_input)
 
 
 @kernel
 def _refine_bounds(
     model: Ridge,
     bounds: DeviationBounds,
-    shortlist: Shortlist,
+    slate_scores: SlateScores,
     slot: int,
     round_input: Round,
     means: Floats,
@@ -163,18 +161,18 @@ def _refine_bounds(
 ) -> bool:
     """Score exactly each arm that may be the best. Return False if a full sweep is cheaper."""
     unplayed_arm, refresh_count = bounds.first_unplayed_arm[0], 0
-    best = shortlist.scores[unplayed_arm] if unplayed_arm < len(means) else -np.inf
+    best = slate_scores.scores[unplayed_arm] if unplayed_arm < len(means) else -np.inf
     while True:
-        arm = find_bounded_arm(shortlist)
+        arm = find_bounded_arm(slate_scores)
         if arm < 0:
             return True
         if not is_c_contiguous(model.inverse) and refresh_count == _FIRST_ESTIMATE:
-            candidate_count = count_bounds_above(shortlist, best - TIE_TOLERANCE)
+            candidate_count = count_bounds_above(slate_scores, best - TIE_TOLERANCE)
             if candidate_count * _ARMS_PER_REFRESH > len(means):
                 return False
         deviation = _refresh_bound(model, bounds, slot, round_input, arm)
         score = means[arm] + get_item(widths, arm) * deviation
-        set_exact_score(shortlist, arm, score)
+        set_exact_score(slate_scores, arm, score)
         best, refresh_count = max(best, score), refresh_count + 1
 
 

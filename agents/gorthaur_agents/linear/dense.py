@@ -1,8 +1,6 @@
 """Products of one arm's A⁻¹ with a real-valued context. Rows and vectors are padded alike."""
 
-from gorthaur_gym.compiled._numba import simd
-from gorthaur_gym.compiled._numba.simd import VECTOR_WIDTH
-from gorthaur_gym.compiled.jit import kernel, vector_kernel
+from gorthaur_gym.compiled import VECTOR_WIDTH, kernel, simd, vector_kernel
 from gorthaur_gym.compiled.round import Floats
 
 

@@ -5,9 +5,7 @@ The array is indexed [arm, i, j] in Fortran order. Only the entries with i ≤ j
 
 from typing import Any
 
-from gorthaur_gym.compiled._numba import simd
-from gorthaur_gym.compiled._numba.simd import VECTOR_WIDTH
-from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled import VECTOR_WIDTH, kernel, simd
 from gorthaur_gym.compiled.round import Features, Floats
 
 

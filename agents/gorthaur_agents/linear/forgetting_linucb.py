@@ -83,5 +83,5 @@ class ForgettingLinUCB(linucb.LinUCB):
         pass  # forgetting would affect the other agents
 
     def _learn_warm_start(self, data: WarmStartData) -> None:
-        with self.override_constants(forgetting_rate=0.0):  # the pairs have no order in time
+        with self._override_constants(forgetting_rate=0.0):  # the pairs have no order in time
             super()._learn_warm_start(data)

@@ -7,7 +7,7 @@ import numpy as np
 from gorthaur_agents.core.row_scaling import fit_columns
 from gorthaur_agents.core.scaling import is_shifted
 from gorthaur_agents.core.state import Parameters, import_parameters
-from gorthaur_gym.compiled._numba.simd import allocate_padded
+from gorthaur_gym.compiled import allocate_padded
 from gorthaur_gym.compiled.round import Bits, Floats, Ints
 from gorthaur_gym.core.agent import Problem
 

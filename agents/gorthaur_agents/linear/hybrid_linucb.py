@@ -13,10 +13,10 @@ from gorthaur_agents.core.picking import (
     Picker,
     TieRule,
 )
-from gorthaur_agents.core.shortlist import (
-    Shortlist,
+from gorthaur_agents.core.slate_scores import (
+    SlateScores,
     find_bounded_arm,
-    pick_from_shortlist,
+    pick_from_slate_scores,
     resume_slate,
     set_exact_score,
     summarize_scores,
@@ -61,7 +61,7 @@ class HybridLinUCBState(NamedTuple):
     model: HybridRidge
     picker: Picker
     exploration: Exploration
-    shortlist: Shortlist
+    slate_scores: SlateScores
     means: Floats  # scratch
     variances: Floats  # scratch: xᵀA⁻¹x of each arm
 
@@ -95,7 +95,7 @@ def score(state: HybridLinUCBState, round_input: Round) -> None:
 
 @kernel
 def _write_upper_bounds(state: HybridLinUCBState, round_input: Round) -> None:
-    covariance, shortlist = state.model.context_covariance, state.shortlist
+    covariance, slate_scores = state.model.context_covariance, state.slate_scores
     squared_norm = 0.0  # the Frobenius norm bounds the eigenvalues of C
     for row in range(len(covariance)):
         squared_norm += compute_dot_product(covariance[row], covariance[row])
@@ -103,24 +103,24 @@ def _write_upper_bounds(state: HybridLinUCBState, round_input: Round) -> None:
     alpha = state.exploration.coefficient[0]
     for arm in range(len(state.means)):
         max_variance = state.variances[arm] + max_eigenvalue * squared_norms[arm]
-        shortlist.scores[arm] = state.means[arm] + alpha * math.sqrt(max_variance)
-    for block in range(len(shortlist.bound_bits)):
-        shortlist.bound_bits[block] = ~np.uint64(0)
-    summarize_scores(shortlist, round_input)
+        slate_scores.scores[arm] = state.means[arm] + alpha * math.sqrt(max_variance)
+    for block in range(len(slate_scores.bound_bits)):
+        slate_scores.bound_bits[block] = ~np.uint64(0)
+    summarize_scores(slate_scores, round_input)
 
 
 @kernel
 def choose(state: HybridLinUCBState, round_input: Round) -> int:
     """Return the arg max of `score`, without computing zᵀCz for arms that cannot win."""
-    if not resume_slate(state.shortlist, round_input):
+    if not resume_slate(state.slate_scores, round_input):
         _predict_arms(state, round_input)
         _write_upper_bounds(state, round_input)
     prior_variance = compute_prior_variance(state.model)
     while True:
-        arm = find_bounded_arm(state.shortlist)
+        arm = find_bounded_arm(state.slate_scores)
         if arm < 0:
-            return pick_from_shortlist(state.picker, state.shortlist, round_input)
-        set_exact_score(state.shortlist, arm, _compute_score(state, arm, prior_variance))
+            return pick_from_slate_scores(state.picker, state.slate_scores, round_input)
+        set_exact_score(state.slate_scores, arm, _compute_score(state, arm, prior_variance))
 
 
 _, write_probabilities = make_greedy_kernels(score)
@@ -214,7 +214,7 @@ class HybridLinUCB(CompiledAgent):
             HybridRidge.create(problem, arms, self.ridge, penalties),
             Picker.new(rng, self.ties),
             Exploration.create(self.alpha, problem, max_alpha),
-            Shortlist.create(problem.n_arms),
+            SlateScores.create(problem.n_arms),
             means=np.zeros(problem.n_arms),
             variances=np.zeros(problem.n_arms),
         )

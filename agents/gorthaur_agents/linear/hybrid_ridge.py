@@ -15,9 +15,7 @@ from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_agents.linear import dense
 from gorthaur_agents.linear.hybrid_features import ArmVectors
 from gorthaur_agents.linear.ridge import Ridge, load_context, observe_context, update_model
-from gorthaur_gym.compiled._numba import simd
-from gorthaur_gym.compiled._numba.simd import VECTOR_WIDTH, allocate_padded
-from gorthaur_gym.compiled.jit import kernel
+from gorthaur_gym.compiled import VECTOR_WIDTH, allocate_padded, kernel, simd
 from gorthaur_gym.compiled.round import Bits, Floats, Round
 from gorthaur_gym.core.agent import Problem
 

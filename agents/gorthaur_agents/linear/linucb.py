@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gorthaur_agents.core.picking import TieRule, write_greedy_probabilities
-from gorthaur_agents.core.shortlist import resume_slate
+from gorthaur_agents.core.slate_scores import resume_slate
 from gorthaur_agents.linear.base import (
     Alpha,
     LinearAgent,
@@ -32,7 +32,7 @@ def score(state: LinearState, round_input: Round) -> None:
 @kernel
 def choose(state: LinearState, round_input: Round) -> int:
     """Return the arg max of `score`, without computing the deviation of arms that cannot win."""
-    is_resumed = resume_slate(state.linear.shortlist, round_input)
+    is_resumed = resume_slate(state.linear.slate_scores, round_input)
     if not is_resumed:
         write_score_means(state.linear, round_input)
     alpha = state.linear.exploration.coefficient[0]

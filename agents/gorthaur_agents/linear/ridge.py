@@ -15,9 +15,13 @@ from gorthaur_agents.core.scaling import FeatureScaler, scale_context, update_sc
 from gorthaur_agents.core.state import Bounded, Parameters, import_parameters
 from gorthaur_agents.linear import arm_major, dense, feature_major
 from gorthaur_agents.linear.arm_major import PendingUpdates
-from gorthaur_gym.compiled._numba.memory import is_c_contiguous
-from gorthaur_gym.compiled._numba.simd import VECTOR_WIDTH, allocate_padded
-from gorthaur_gym.compiled.jit import kernel, vector_kernel
+from gorthaur_gym.compiled import (
+    VECTOR_WIDTH,
+    allocate_padded,
+    is_c_contiguous,
+    kernel,
+    vector_kernel,
+)
 from gorthaur_gym.compiled.round import Features, Floats, Ints, Round
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.validation import check_size

@@ -10,7 +10,7 @@ from gorthaur_agents.core.picking import (
     TieRule,
     write_greedy_probabilities,
 )
-from gorthaur_agents.core.shortlist import resume_slate
+from gorthaur_agents.core.slate_scores import resume_slate
 from gorthaur_agents.core.state import Parameters, check_range, import_parameters
 from gorthaur_agents.linear import base
 from gorthaur_agents.linear.base import (
@@ -62,7 +62,7 @@ def _write_discounted_terms(state: SWLinUCBState, round_input: Round) -> None:
 
 @kernel
 def choose(state: SWLinUCBState, round_input: Round) -> int:
-    is_resumed = resume_slate(state.linear.shortlist, round_input)
+    is_resumed = resume_slate(state.linear.slate_scores, round_input)
     if not is_resumed:
         _write_discounted_terms(state, round_input)
     return pick_best_arm(state.linear, round_input, state.linear.widths, is_resumed)

@@ -12,7 +12,7 @@ from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.greedy import make_greedy_kernels
 from gorthaur_agents.core.picking import Picker
 from gorthaur_agents.core.scaling import write_dense_context
-from gorthaur_agents.core.shortlist import Shortlist
+from gorthaur_agents.core.slate_scores import SlateScores
 from gorthaur_agents.core.state import Parameters
 from gorthaur_agents.linear.dense import compute_dot_product, subtract_outer_product, write_product
 from gorthaur_agents.neighbors.memory import (
@@ -46,7 +46,7 @@ class NeighborUCBState(NamedTuple):
     coefficients: Floats
     covariance: Floats
     picker: Picker
-    shortlist: Shortlist
+    slate_scores: SlateScores
     alpha: float
     learning_rate: float
     age_weights: Floats  # constant: by exponent, for the ages from the memory's size to 1, twice
@@ -252,7 +252,7 @@ class NeighborUCB(CompiledAgent):
             np.array(_INITIAL_COEFFICIENTS),
             covariance,
             Picker.new(rng),
-            Shortlist.create(problem.n_arms),
+            SlateScores.create(problem.n_arms),
             float(self.alpha),
             float(self.learning_rate),
             age_weights=np.array([ages**-exponent for exponent in _AGE_EXPONENTS]),

@@ -53,7 +53,7 @@ class RecordWriter:
             "class": agent_class.__name__,
             "name": vars(agent).get("_name"),
             "settings": self._encode_items(agent._get_field_values()),
-            **self._encode_items({name: getattr(agent, name) for name in agent.saved_attributes}),
+            **self._encode_items({name: getattr(agent, name) for name in agent._saved_attributes}),
         }
         if agent.problem is not None:
             record["problem"] = self._encode_items(vars(agent.problem))
@@ -119,7 +119,7 @@ class RecordReader:
             if self._is_outdated:
                 settings_migrations.apply(agent_class, settings)
             agent = agent_class(**settings)
-            vars(agent).update({k: record[k] for k in agent.saved_attributes if k in record})
+            vars(agent).update({k: record[k] for k in agent._saved_attributes if k in record})
         if record["name"] is not None:
             agent.name = record["name"]
         if "state" in record:

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from gorthaur_agents.core.agent import CompiledAgent
 from gorthaur_agents.core.context_index import DEFAULT_MAX_KEYS
-from gorthaur_agents.core.shortlist import Shortlist
+from gorthaur_agents.core.slate_scores import SlateScores
 from gorthaur_agents.personal.cold_start import (
     ColdStart,
 )
@@ -86,7 +86,7 @@ class Personal(CompiledAgent):
             Histories.create(problem.n_arms, int(self.max_contexts or DEFAULT_MAX_KEYS), trust),
             Neighbours.create(problem.n_features, problem.n_arms, uses_neighbours),
             Picker.new(rng),
-            Shortlist.create(problem.n_arms),
+            SlateScores.create(problem.n_arms),
             cusum_statistic=np.zeros(1),
             warm_start_pair_count=np.zeros(1, np.int64),
             user_variances=np.zeros(problem.n_arms),
@@ -100,7 +100,7 @@ class Personal(CompiledAgent):
 
     def learn_warm_start(self, data: WarmStartData) -> None:
         # The pairs are neither counted as arrivals nor tested for changes.
-        with self.override_constants(detects_changes=False):
+        with self._override_constants(detects_changes=False):
             super().learn_warm_start(data)
         self.state.warm_start_pair_count[:] = self.state.histories.round_count
         # The warm-start users never arrive, unlike their contexts.

@@ -7,7 +7,7 @@ import numpy as np
 
 from gorthaur_agents.core.context_index import find_slot
 from gorthaur_agents.core.greedy import make_greedy_kernels
-from gorthaur_agents.core.shortlist import Shortlist
+from gorthaur_agents.core.slate_scores import SlateScores
 from gorthaur_agents.core.state import Bounded, Parameters
 from gorthaur_agents.core.user_rows import get_row
 from gorthaur_agents.linear import ridge
@@ -61,7 +61,7 @@ class PersonalState(NamedTuple):
     histories: Histories
     neighbours: Neighbours
     picker: Picker
-    shortlist: Shortlist
+    slate_scores: SlateScores
     cusum_statistic: Floats
     warm_start_pair_count: Ints
     user_variances: Floats  # scratch: arguments of `_compute_arm_index`

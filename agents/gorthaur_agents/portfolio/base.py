@@ -58,7 +58,7 @@ class Portfolio(Ensemble):
     warmup: Annotated[int, IntegerRange(0, 10**9)] = 20
     try_each_arm: Flag = False
 
-    def create_selector(self, rng: Generator) -> Selector:
+    def _create_selector(self, rng: Generator) -> Selector:
         """Return the field `selector` of a subclass's state. @private"""
         member_count = len(self.members)
         learns_from_others = [get_capabilities(m).learns_from_others for m in self.members]

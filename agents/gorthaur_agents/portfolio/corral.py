@@ -114,7 +114,7 @@ class Corral(Portfolio):
         member_count, horizon = len(self.members), max(get_horizon(problem), 2)
         eta = math.sqrt(member_count / horizon) if self.eta == "auto" else float(self.eta)
         return CorralState(
-            self.create_selector(rng),
+            self._create_selector(rng),
             uniform_fraction=1 / horizon,
             growth_factor=math.exp(1 / math.log(horizon)),
             weights=np.full(member_count, 1 / member_count),

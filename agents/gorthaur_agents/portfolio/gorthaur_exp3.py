@@ -88,7 +88,7 @@ class GorthaurEXP3(Gorthaur):
     def new_state(self, problem: Problem, rng: Generator) -> GorthaurEXP3State:
         member_count = len(self.members)
         return GorthaurEXP3State(
-            self.create_selector(rng),
+            self._create_selector(rng),
             self._create_statistics(problem),
             Weights.create(member_count),
             float(self.eta),

@@ -61,4 +61,4 @@ class LEE(Portfolio):
 
     def new_state(self, problem: Problem, rng: Generator) -> LEEState:
         member_count = len(self.members)
-        return LEEState(self.create_selector(rng), Weights.create(member_count), float(self.eta))
+        return LEEState(self._create_selector(rng), Weights.create(member_count), float(self.eta))

@@ -104,7 +104,7 @@ class LTEE(Portfolio):
     def new_state(self, problem: Problem, rng: Generator) -> LTEEState:
         member_count = len(self.members)
         return LTEEState(
-            self.create_selector(rng),
+            self._create_selector(rng),
             float(self.delta),
             float(self.tolerance),
             is_active=np.ones(member_count),

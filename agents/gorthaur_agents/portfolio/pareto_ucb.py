@@ -102,7 +102,7 @@ class ParetoUCB(MultiCriteriaPortfolio):
     def new_state(self, problem: Problem, rng: Generator) -> ParetoUCBState:
         member_count, weights = len(self.members), np.zeros(FIRST_CUSTOM)  # fitness is unused
         return ParetoUCBState(
-            self.create_selector(rng),
+            self._create_selector(rng),
             MemberStatistics.create(member_count, problem.n_arms, weights, False, False),
             float(self.alpha),
             accuracy_bounds=np.zeros(member_count),

@@ -73,4 +73,4 @@ class GorthaurWheel(Gorthaur):
 
     def new_state(self, problem: Problem, rng: Generator) -> WheelState:
         statistics = self._create_statistics(problem, bool(self.subtract_worst))
-        return WheelState(self.create_selector(rng), statistics, float(self.floor))
+        return WheelState(self._create_selector(rng), statistics, float(self.floor))

@@ -1,4 +1,4 @@
-"""The shortlist and the trees make the same choices as a scan of all scores."""
+"""`SlateScores` and the trees make the same choices as a scan of all scores."""
 
 import copy
 

@@ -65,7 +65,7 @@ class GorthaurStack(EventLearning):
 
     kind = "gorthaur-stack"
     rules = kernels.RULES
-    saved_attributes = (*Portfolio.saved_attributes, "uses_default_members")
+    _saved_attributes = (*Portfolio._saved_attributes, "uses_default_members")
     uses_default_members = False
     """Whether `reset` creates the members."""
 
@@ -97,7 +97,7 @@ class GorthaurStack(EventLearning):
         return self.state.stack.curve.start(self.runtime.last_decision_id + 1, decision_count)
 
     def new_state(self, problem: Problem, rng: Generator) -> Any:
-        selector, members = self.create_selector(rng), list(map(get_capabilities, self.members))
+        selector, members = self._create_selector(rng), list(map(get_capabilities, self.members))
         selector.probabilities[:] = np.arange(len(members)) == 0
         has_features = problem.arm_features is not None or problem.arm_categories is not None
         uses_features = np.array([getattr(m, "uses_arm_features", False) for m in self.members])

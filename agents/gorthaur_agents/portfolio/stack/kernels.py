@@ -27,13 +27,13 @@ from gorthaur_agents.portfolio.selector import (
     receives_feedback,
     select_member,
 )
-from gorthaur_agents.portfolio.stack.regression import MemberTraits, Regression, update_regression
-from gorthaur_agents.portfolio.stack.slate_scores import (
-    SlateScores,
+from gorthaur_agents.portfolio.stack.combined_scores import (
+    CombinedScores,
     copy_array,
     has_slate_scores,
     record_slate,
 )
+from gorthaur_agents.portfolio.stack.regression import MemberTraits, Regression, update_regression
 from gorthaur_agents.portfolio.stack.weight_curve import WeightCurve, sample_weights
 from gorthaur_gym.compiled import kernel
 from gorthaur_gym.compiled.pending_decisions import get_ring_index
@@ -57,7 +57,7 @@ _TIE_BREAK_MARGIN = 1e-9
 class Stack(NamedTuple):
     regression: Regression
     poll_results: Bits  # [ring index of a decision, member]; no rows unless a member needs them
-    scores: SlateScores
+    scores: CombinedScores
     curve: WeightCurve
     # Python members are called around the kernels.
     python_scores: Floats  # input: their weighted sum
@@ -70,7 +70,7 @@ class Stack(NamedTuple):
         return cls(
             Regression.create(traits),
             np.zeros((MAX_PENDING_DECISIONS * has_polls, member_count), np.int8),
-            SlateScores.create(arm_count),
+            CombinedScores.create(arm_count),
             WeightCurve.create(member_count),
             python_scores=np.zeros(arm_count),
             python_action=np.full(1, -1),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gorthaur_agents.portfolio.stack.slate_scores import copy_array
+from gorthaur_agents.portfolio.stack.combined_scores import copy_array
 from gorthaur_gym.compiled import kernel
 from gorthaur_gym.compiled.round import Floats, Ints
 

@@ -1,18 +1,18 @@
 """An exact choice in the later slots of a slate, under the diversity penalty alone.
 
 Between slots only the penalty's scale changes. The arms without pulls keep their scores, and stay
-in a `Shortlist`. Of the others, only the candidates are scored again: those that reach `min_score`
-at a scale that is well below the current one. The penalty of the mean count is left out, because
-it is the same for all arms.
+in a `SlateScores`. Of the others, only the candidates are scored again: those that reach
+`min_score` at a scale that is well below the current one. The penalty of the mean count is left
+out, because it is the same for all arms.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from gorthaur_agents.core.shortlist import (
-    Shortlist,
-    pick_from_shortlist,
+from gorthaur_agents.core.slate_scores import (
+    SlateScores,
+    pick_from_slate_scores,
     set_exact_score,
     summarize_scores,
 )
@@ -31,7 +31,7 @@ _MAX_TIE_COUNT = 64  # among the candidates
 class Candidates(NamedTuple):
     """All fields are scratch."""
 
-    shortlist: Shortlist
+    slate_scores: SlateScores
     arms: Ints
     arm_count: Ints
     scores: Floats  # by candidate
@@ -44,7 +44,7 @@ class Candidates(NamedTuple):
     @classmethod
     def create(cls, arm_count: int) -> Candidates:
         return cls(
-            Shortlist.create(arm_count),
+            SlateScores.create(arm_count),
             arms=np.zeros(arm_count, np.int64),
             arm_count=np.zeros(1, np.int64),
             scores=allocate_padded(arm_count),
@@ -65,14 +65,14 @@ def pick_candidate(
     round_input: Round,
 ) -> int:
     """Do what `pick_best` does with the penalized scores, or return -1 if that is faster."""
-    shortlist, arms, scores = candidates.shortlist, candidates.arms, candidates.scores
+    slate_scores, arms, scores = candidates.slate_scores, candidates.arms, candidates.scores
     is_valid = (
         candidates.next_decision_id[0] == round_input.decision_id
         and not round_input.offered[candidates.last_arm[0]]
         and controller.penalty_per_pull[0] >= candidates.min_penalty_per_pull[0]
     )
     if is_valid:
-        set_exact_score(shortlist, candidates.last_arm[0], -np.inf)
+        set_exact_score(slate_scores, candidates.last_arm[0], -np.inf)
     else:
         _select_candidates(candidates, controller, member_scores, round_input)
     max_score = _score_candidates(candidates, controller, member_scores, round_input)
@@ -86,11 +86,11 @@ def pick_candidate(
         return -1
     for index in range(candidates.arm_count[0]):
         if scores[index] >= threshold:
-            set_exact_score(shortlist, arms[index], scores[index])
-    arm = pick_from_shortlist(picker, shortlist, round_input)
+            set_exact_score(slate_scores, arms[index], scores[index])
+    arm = pick_from_slate_scores(picker, slate_scores, round_input)
     for index in range(candidates.arm_count[0]):
         if scores[index] >= threshold:
-            set_exact_score(shortlist, arms[index], -np.inf)
+            set_exact_score(slate_scores, arms[index], -np.inf)
     candidates.next_decision_id[0], candidates.last_arm[0] = round_input.decision_id + 1, arm
     return arm
 
@@ -102,10 +102,10 @@ def _score_candidates(
     member_scores: Floats,
     round_input: Round,
 ) -> float:
-    """Write the candidates' scores. Return the maximum, including that of the shortlist."""
+    """Write the candidates' scores. Return the maximum, including that of `slate_scores`."""
     max_score, penalty_per_pull = -np.inf, controller.penalty_per_pull[0]
-    for block in range(len(candidates.shortlist.block_maxima)):
-        max_score = fast_max(max_score, candidates.shortlist.block_maxima[block])
+    for block in range(len(candidates.slate_scores.block_maxima)):
+        max_score = fast_max(max_score, candidates.slate_scores.block_maxima[block])
     for index in range(candidates.arm_count[0]):
         arm = candidates.arms[index]
         score = member_scores[arm] - penalty_per_pull * controller.pull_counts[arm]
@@ -124,7 +124,7 @@ def _select_candidates(
     counts, mask, bounds = controller.pull_counts, round_input.offered, candidates.scores
     penalty_per_pull, scores = controller.penalty_per_pull[0], round_input.scores
     min_penalty = _MIN_SCALE_FRACTION * penalty_per_pull
-    constant_scores = candidates.shortlist.scores
+    constant_scores = candidates.slate_scores.scores
     max_constant_count = np.inf if controller.target == 0 else 0.0
     # The loops are separate so that each is vectorized.
     for arm in range(len(mask)):
@@ -134,9 +134,9 @@ def _select_candidates(
         is_constant, score = counts[arm] <= max_constant_count, member_scores[arm]
         constant_scores[arm] = score if is_constant else -np.inf
         bounds[arm] = -np.inf if is_constant else score - min_penalty * counts[arm]
-    summarize_scores(candidates.shortlist, round_input)
+    summarize_scores(candidates.slate_scores, round_input)
     min_score = _find_lowest_group_maximum(scores, candidates.group_maxima)
-    # The threshold is finite, so that it excludes the arms of the shortlist.
+    # The threshold is finite, so that it excludes the arms of `slate_scores`.
     thresholds, count = simd.broadcast(max(min_score - 2 * TIE_TOLERANCE, -1e300)), 0
     for start in range(0, len(mask), VECTOR_WIDTH):
         bits = simd.compare_lanes(simd.load(bounds, start), thresholds)

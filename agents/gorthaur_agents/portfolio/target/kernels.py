@@ -13,6 +13,7 @@ from gorthaur_agents.portfolio.selector import (
     cancel_selection,
     forward_episode_end,
 )
+from gorthaur_agents.portfolio.stack.combined_scores import has_slate_scores, is_current_slate
 from gorthaur_agents.portfolio.stack.kernels import (
     Stack,
     combine_scores,
@@ -20,7 +21,6 @@ from gorthaur_agents.portfolio.stack.kernels import (
     prepare_decision,
     report_decision,
 )
-from gorthaur_agents.portfolio.stack.slate_scores import has_slate_scores, is_current_slate
 from gorthaur_agents.portfolio.target.candidates import MIN_ARM_COUNT, Candidates, pick_candidate
 from gorthaur_agents.portfolio.target.controller import (
     DiversityController,

@@ -16,11 +16,11 @@ from gorthaur_gym.compiled.picking import TIE_TOLERANCE, Picker, draw_tie_index
 from gorthaur_gym.compiled.round import Floats, Ints, Round
 
 BLOCK_SIZE = 64
-# Indices into `Shortlist.cursor`.
+# Indices into `SlateScores.cursor`.
 _SLATE_ID, _SLATE_ARM_COUNT, _LAST_DECISION_ID, _LAST_ARM = range(4)
 
 
-class Shortlist(NamedTuple):
+class SlateScores(NamedTuple):
     """A cache. In the bit sets, bit i of a block stands for its i-th arm."""
 
     scores: Floats  # −∞ for an unavailable arm, and in the padding
@@ -30,7 +30,7 @@ class Shortlist(NamedTuple):
     cursor: Ints
 
     @classmethod
-    def create(cls, arm_count: int) -> Shortlist:
+    def create(cls, arm_count: int) -> SlateScores:
         block_count = -(-arm_count // BLOCK_SIZE)
         scores, block_maxima = allocate_padded(arm_count), allocate_padded(block_count)
         scores[:] = block_maxima[:] = -np.inf
@@ -39,9 +39,9 @@ class Shortlist(NamedTuple):
 
 
 @kernel
-def resume_slate(shortlist: Shortlist, round_input: Round) -> bool:
+def resume_slate(slate_scores: SlateScores, round_input: Round) -> bool:
     """Return whether the scores are those of this slate, and if so remove its earlier arms."""
-    cursor, slot_index = shortlist.cursor, round_input.slot_index
+    cursor, slot_index = slate_scores.cursor, round_input.slot_index
     if (
         slot_index == 0
         or cursor[_SLATE_ID] != round_input.decision_id - slot_index
@@ -50,52 +50,54 @@ def resume_slate(shortlist: Shortlist, round_input: Round) -> bool:
         return False
     arm = cursor[_LAST_ARM]
     if cursor[_LAST_DECISION_ID] == round_input.decision_id - 1 and not round_input.offered[arm]:
-        set_exact_score(shortlist, arm, -np.inf)
+        set_exact_score(slate_scores, arm, -np.inf)
     else:  # another member of a portfolio has filled a slot
-        summarize_scores(shortlist, round_input)
+        summarize_scores(slate_scores, round_input)
     return True
 
 
 @kernel
-def load_scores(shortlist: Shortlist, round_input: Round) -> None:
+def load_scores(slate_scores: SlateScores, round_input: Round) -> None:
     """Start a slate with the round's `scores`."""
     for arm in range(len(round_input.scores)):
-        shortlist.scores[arm] = round_input.scores[arm]
-    summarize_scores(shortlist, round_input)
+        slate_scores.scores[arm] = round_input.scores[arm]
+    summarize_scores(slate_scores, round_input)
 
 
 @kernel
-def summarize_scores(shortlist: Shortlist, round_input: Round) -> None:
-    """Start a slate with the values that were written to `shortlist.scores`."""
-    scores, mask, slot_index = shortlist.scores, round_input.offered, round_input.slot_index
+def summarize_scores(slate_scores: SlateScores, round_input: Round) -> None:
+    """Start a slate with the values that were written to `slate_scores.scores`."""
+    scores, mask, slot_index = slate_scores.scores, round_input.offered, round_input.slot_index
     if round_input.n_offered < len(mask):
         for arm in range(len(mask)):
             scores[arm] += 0.0 if mask[arm] else -np.inf
-    for block in range(len(shortlist.tie_bits)):
-        _summarize_block(shortlist, block)
-    shortlist.cursor[_SLATE_ID] = round_input.decision_id - slot_index
-    shortlist.cursor[_SLATE_ARM_COUNT] = round_input.n_offered + slot_index
+    for block in range(len(slate_scores.tie_bits)):
+        _summarize_block(slate_scores, block)
+    slate_scores.cursor[_SLATE_ID] = round_input.decision_id - slot_index
+    slate_scores.cursor[_SLATE_ARM_COUNT] = round_input.n_offered + slot_index
 
 
 @kernel
-def set_exact_score(shortlist: Shortlist, arm: int, score: float) -> None:
+def set_exact_score(slate_scores: SlateScores, arm: int, score: float) -> None:
     block = arm // BLOCK_SIZE
-    shortlist.scores[arm] = score
-    shortlist.bound_bits[block] &= ~get_arm_bit(arm)
-    _summarize_block(shortlist, block)
+    slate_scores.scores[arm] = score
+    slate_scores.bound_bits[block] &= ~get_arm_bit(arm)
+    _summarize_block(slate_scores, block)
 
 
 @kernel
-def find_bounded_arm(shortlist: Shortlist) -> int:
+def find_bounded_arm(slate_scores: SlateScores) -> int:
     """Return an arm that ties for the maximum with an upper bound, or -1 if there is none."""
-    threshold = _find_max(shortlist.block_maxima, 0, len(shortlist.block_maxima)) - TIE_TOLERANCE
+    threshold = (
+        _find_max(slate_scores.block_maxima, 0, len(slate_scores.block_maxima)) - TIE_TOLERANCE
+    )
     if threshold == -np.inf:  # the scores are NaN, so the padding would tie
         return -1
-    for start in range(0, len(shortlist.block_maxima), BLOCK_SIZE):
-        top_blocks = _compare_block(shortlist.block_maxima, start, threshold)
+    for start in range(0, len(slate_scores.block_maxima), BLOCK_SIZE):
+        top_blocks = _compare_block(slate_scores.block_maxima, start, threshold)
         while top_blocks:
             block = start + simd.count_trailing_zeros(top_blocks)
-            bits = _get_tie_bits(shortlist, block) & shortlist.bound_bits[block]
+            bits = _get_tie_bits(slate_scores, block) & slate_scores.bound_bits[block]
             if bits:
                 return block * BLOCK_SIZE + simd.count_trailing_zeros(bits)
             top_blocks &= top_blocks - np.uint64(1)
@@ -103,19 +105,19 @@ def find_bounded_arm(shortlist: Shortlist) -> int:
 
 
 @kernel
-def count_bounds_above(shortlist: Shortlist, threshold: float) -> int:
+def count_bounds_above(slate_scores: SlateScores, threshold: float) -> int:
     count = 0
-    for block in range(len(shortlist.bound_bits)):
-        if shortlist.block_maxima[block] >= threshold:
-            bits = _compare_block(shortlist.scores, block * BLOCK_SIZE, threshold)
-            count += simd.count_bits(bits & shortlist.bound_bits[block])
+    for block in range(len(slate_scores.bound_bits)):
+        if slate_scores.block_maxima[block] >= threshold:
+            bits = _compare_block(slate_scores.scores, block * BLOCK_SIZE, threshold)
+            count += simd.count_bits(bits & slate_scores.bound_bits[block])
     return count
 
 
 @kernel
-def pick_from_shortlist(picker: Picker, shortlist: Shortlist, round_input: Round) -> int:
+def pick_from_slate_scores(picker: Picker, slate_scores: SlateScores, round_input: Round) -> int:
     """Return the arm with the highest score, or -1 if none has one. Record its probability."""
-    maxima, tie_count, block = shortlist.block_maxima, 0, 0
+    maxima, tie_count, block = slate_scores.block_maxima, 0, 0
     threshold = _find_max(maxima, 0, len(maxima)) - TIE_TOLERANCE
     if threshold == -np.inf:  # the scores are NaN, so the padding would tie
         return -1
@@ -124,19 +126,22 @@ def pick_from_shortlist(picker: Picker, shortlist: Shortlist, round_input: Round
         while top_blocks:
             top_block = start + simd.count_trailing_zeros(top_blocks)
             block = block if tie_count else top_block
-            tie_count += simd.count_bits(_get_tie_bits(shortlist, top_block))
+            tie_count += simd.count_bits(_get_tie_bits(slate_scores, top_block))
             top_blocks &= top_blocks - np.uint64(1)
     if tie_count == 0:
         return -1
     n = draw_tie_index(picker, round_input, tie_count)
-    while n >= simd.count_bits(shortlist.tie_bits[block]) * (maxima[block] >= threshold):
-        n -= simd.count_bits(shortlist.tie_bits[block]) * (maxima[block] >= threshold)
+    while n >= simd.count_bits(slate_scores.tie_bits[block]) * (maxima[block] >= threshold):
+        n -= simd.count_bits(slate_scores.tie_bits[block]) * (maxima[block] >= threshold)
         block += 1
-    bits = shortlist.tie_bits[block]
+    bits = slate_scores.tie_bits[block]
     for _ in range(n):
         bits &= bits - np.uint64(1)
     arm = block * BLOCK_SIZE + simd.count_trailing_zeros(bits)
-    shortlist.cursor[_LAST_DECISION_ID], shortlist.cursor[_LAST_ARM] = round_input.decision_id, arm
+    slate_scores.cursor[_LAST_DECISION_ID], slate_scores.cursor[_LAST_ARM] = (
+        round_input.decision_id,
+        arm,
+    )
     return arm
 
 
@@ -146,19 +151,21 @@ def get_arm_bit(arm: int) -> Any:
 
 
 @kernel
-def _summarize_block(shortlist: Shortlist, block: int) -> None:
+def _summarize_block(slate_scores: SlateScores, block: int) -> None:
     start = block * BLOCK_SIZE
-    stop = min(start + BLOCK_SIZE, len(shortlist.scores))
-    shortlist.block_maxima[block] = _find_max(shortlist.scores, start, stop)
-    shortlist.tie_bits[block] = 0
+    stop = min(start + BLOCK_SIZE, len(slate_scores.scores))
+    slate_scores.block_maxima[block] = _find_max(slate_scores.scores, start, stop)
+    slate_scores.tie_bits[block] = 0
 
 
 @kernel
-def _get_tie_bits(shortlist: Shortlist, block: int) -> Any:
-    if shortlist.tie_bits[block] == 0:
-        threshold = shortlist.block_maxima[block] - TIE_TOLERANCE
-        shortlist.tie_bits[block] = _compare_block(shortlist.scores, block * BLOCK_SIZE, threshold)
-    return shortlist.tie_bits[block]
+def _get_tie_bits(slate_scores: SlateScores, block: int) -> Any:
+    if slate_scores.tie_bits[block] == 0:
+        threshold = slate_scores.block_maxima[block] - TIE_TOLERANCE
+        slate_scores.tie_bits[block] = _compare_block(
+            slate_scores.scores, block * BLOCK_SIZE, threshold
+        )
+    return slate_scores.tie_bits[block]
 
 
 @kernel

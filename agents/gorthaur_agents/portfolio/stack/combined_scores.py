@@ -9,7 +9,7 @@ from gorthaur_gym.compiled import kernel
 from gorthaur_gym.compiled.round import Bits, Floats, Ints, Round
 
 
-class SlateScores(NamedTuple):
+class CombinedScores(NamedTuple):
     """All fields are scratch."""
 
     values: Floats
@@ -20,7 +20,7 @@ class SlateScores(NamedTuple):
     keys: NDArray[np.uint64]  # of the context and the user
 
     @classmethod
-    def create(cls, arm_count: int) -> SlateScores:
+    def create(cls, arm_count: int) -> CombinedScores:
         return cls(
             values=np.zeros(arm_count),
             mask=np.zeros(arm_count, np.int8),
@@ -32,7 +32,7 @@ class SlateScores(NamedTuple):
 
 
 @kernel
-def is_current_slate(scores: SlateScores, round_input: Round) -> bool:
+def is_current_slate(scores: CombinedScores, round_input: Round) -> bool:
     """Return whether `scores` were computed for the slate of `round_input`."""
     return (
         scores.is_valid[0]
@@ -43,14 +43,14 @@ def is_current_slate(scores: SlateScores, round_input: Round) -> bool:
 
 
 @kernel
-def has_slate_scores(scores: SlateScores, round_input: Round) -> bool:
+def has_slate_scores(scores: CombinedScores, round_input: Round) -> bool:
     """Return whether an earlier slot of this slate has left reusable scores."""
     is_later_slot = round_input.slot_index > 0
     return is_later_slot and scores.is_reusable[0] and is_current_slate(scores, round_input)
 
 
 @kernel
-def record_slate(scores: SlateScores, round_input: Round, is_reusable: bool) -> None:
+def record_slate(scores: CombinedScores, round_input: Round, is_reusable: bool) -> None:
     """Mark `values` as those of the slate of `round_input`."""
     copy_array(round_input.offered, scores.mask)
     scores.slate_id[0] = round_input.decision_id - round_input.slot_index
