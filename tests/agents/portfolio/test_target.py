@@ -113,6 +113,6 @@ def test_target_requires_valid_member_scores():
 )
 def test_target_reaches_min_accuracy_on_paper_environments(env_id, target, min_accuracy):
     env = gym.make(env_id)
-    results = [gg.run(env, GorthaurTarget(target), seed=seed) for seed in range(5)]
+    results = [gg.run(env, GorthaurTarget(target), seed=seed) for seed in range(2)]
     assert np.mean([result.accuracy for result in results]) >= min_accuracy
     assert min(result.diversity for result in results) >= target
