@@ -50,9 +50,7 @@ class FactorModel(NamedTuple):
     gain: Floats  # the posterior covariance of z, times the rewarded item's loadings
 
     @classmethod
-    def create(
-        cls, problem: Problem, rank: int, noise_variance: float, prior_mean: float
-    ) -> FactorModel:
+    def create(cls, problem: Problem, rank: int, noise_variance: float) -> FactorModel:
         item_count, feature_count = problem.n_arms, problem.n_features + 1
         # With a constant seed, `add_arms` is reproducible.
         rng = np.random.default_rng(0)
@@ -60,7 +58,7 @@ class FactorModel(NamedTuple):
         loadings[:, :rank] = rng.normal(0, _INITIAL_LOADING_NORM / rank**0.5, (item_count, rank))
         loadings[:, 0] = _INITIAL_LOADING_NORM  # initially, the user's overall reward rate
         return cls(
-            item_means=np.full(item_count, prior_mean),
+            item_means=np.full(item_count, 0.5),
             loadings=loadings,
             item_counts=np.zeros(item_count),
             context_weights=allocate_padded(feature_count, rank),

@@ -32,7 +32,7 @@ from gorthaur_gym.compiled.program import Rules
 from gorthaur_gym.compiled.round import Floats, Ints, Round
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.events import Events
-from gorthaur_gym.core.fields import IntegerRange, NumberRange, Probability
+from gorthaur_gym.core.fields import IntegerRange, NumberRange
 from gorthaur_gym.core.search_space import Range, SearchSpace
 from gorthaur_gym.core.validation import check_size
 from gorthaur_gym.core.warm_start import WarmStartData
@@ -136,7 +136,6 @@ class InteractiveCF(EventAgent):
             rewarded one is evicted.
         max_users: The number of histories stored; the least recently used one is evicted.
             Memory is taken only as users arrive.
-        prior_mean: The mean reward of an item that has no reward yet, without a warm start.
 
     >>> import gorthaur_gym as gg
     >>> rewards = np.repeat([[1.0, 1, 0, 0], [0, 0, 1, 1]], 50, axis=0)
@@ -155,7 +154,6 @@ class InteractiveCF(EventAgent):
     alpha: Annotated[float, NumberRange(0, 100)] = 0.2
     history_length: Annotated[int, IntegerRange(1, 10**6)] = 128
     max_users: Annotated[int, IntegerRange(1, 10**9)] = DEFAULT_MAX_KEYS
-    prior_mean: Probability = 0.5
 
     kind = "interactive-cf"
     search_space: ClassVar[SearchSpace] = {
@@ -175,7 +173,7 @@ class InteractiveCF(EventAgent):
             8 * (rank + 3) * (arm_count + problem.n_features),
         )
         return InteractiveCFState(
-            FactorModel.create(problem, rank, float(self.noise_variance), float(self.prior_mean)),
+            FactorModel.create(problem, rank, float(self.noise_variance)),
             UserRows.create(int(self.max_users), ENTRY_DTYPE, arm_count, int(self.history_length)),
             Picker.new(rng),
             SlateScores.create(problem.n_arms),

@@ -10,7 +10,7 @@ from gorthaur_agents import GorthaurTarget, load, save
 REAL_PROBLEM = gg.Problem(2, 4, 1000, context_type="real")
 CATALOG_MEMBERS = (
     "personal",
-    "interactive-cf:prior_mean=0",
+    "interactive-cf",
     "mixed-effects-ucb",
     "forgetting-linucb",
 )

@@ -24,8 +24,7 @@ def make_default_members(problem: Problem) -> list[Agent]:
     data = problem.warm_start_data
     members = [
         (Personal(), fits_linear),
-        # An optimistic prior would make the stack try every item of a large catalogue.
-        (InteractiveCF(prior_mean=0.0), True),
+        (InteractiveCF(), True),
         (MixedEffectsUCB(), True),
         (ForgettingLinUCB(), fits_linear),
         (KernelUCB(), fits_nonlinear),
