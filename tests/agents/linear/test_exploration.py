@@ -140,8 +140,9 @@ def test_target_matches_informed_policy_on_new_movielens_users():
 
 
 @pytest.mark.real_data
-def test_target_with_user_ids_matches_best_arm_on_new_movielens_users():
+def test_personal_target_with_user_ids_matches_best_arm_on_new_movielens_users():
     env = gym.make("MovieLens-v0", expose_user_id=True)
-    results = [gg.run(env, "gorthaur-target", seed=seed, holdout=0.2) for seed in range(10)]
+    agent = "gorthaur-target:members=[personal]"
+    results = [gg.run(env, agent, seed=seed, holdout=0.2) for seed in range(10)]
     best_arm_accuracy = env.unwrapped.dataset.rewards.mean(axis=0).max()
     assert np.mean([result.new_user_accuracy for result in results]) >= best_arm_accuracy - 0.02
