@@ -106,7 +106,7 @@ def test_ids_that_pandas_wrote_as_floats_join_with_integers(write_csv):
 @pytest.mark.real_data
 def test_from_ratings_reads_online_retail_as_published(caplog):
     dataset = Dataset.from_ratings(
-        Path(os.environ["GORTHAUR_DATA"], "online-retail", "online-retail-dataset.csv.gz"),
+        Path(os.environ["GORTHAUR_DATA"], "online-retail", "online-retail-dataset.csv"),
         user="CustomerID",
         item="StockCode",
         rating="Quantity",
