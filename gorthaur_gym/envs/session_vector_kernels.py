@@ -8,6 +8,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from gorthaur_gym.compiled import compile_for_python, kernel, load_struct
+from gorthaur_gym.compiled.arrays import copy_array
 from gorthaur_gym.compiled.round import Bits, Floats, Ints
 from gorthaur_gym.envs.session import SESSION_TYPE
 from gorthaur_gym.envs.session_kernels import STEP, SessionState, play_stored_slate, prepare_round
@@ -28,11 +29,11 @@ def _play_slates(
         if is_reset[index]:
             continue
         session = load_struct(addresses[index], SESSION_TYPE)
-        _copy_vector(actions[index], session.slate)
+        copy_array(actions[index], session.slate)
         play_stored_slate(session)
-        _copy_vector(session.counters, counters[index])
-        _copy_vector(session.slot_rewards, slot_rewards[index])
-        _copy_vector(session.examined, examined[index])
+        copy_array(session.counters, counters[index])
+        copy_array(session.slot_rewards, slot_rewards[index])
+        copy_array(session.examined, examined[index])
         _copy_observation(session, masks[index], category_counts[index])
 
 
@@ -59,14 +60,8 @@ def _prepare_rounds(
 
 @kernel
 def _copy_observation(session: SessionState, mask: Bits, category_counts: Ints) -> None:
-    _copy_vector(session.mask, mask)
-    _copy_vector(session.category_counts, category_counts)
-
-
-@kernel
-def _copy_vector(source: NDArray[Any], destination: NDArray[Any]) -> None:
-    for index in range(len(source)):
-        destination[index] = source[index]
+    copy_array(session.mask, mask)
+    copy_array(session.category_counts, category_counts)
 
 
 @cache

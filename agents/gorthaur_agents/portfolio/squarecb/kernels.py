@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from gorthaur_agents.core.state import Parameters
 from gorthaur_gym.compiled import fast_max
+from gorthaur_gym.compiled.arrays import copy_array
 from gorthaur_gym.compiled.jit import kernel, vector_kernel
 from gorthaur_gym.compiled.picking import TIE_TOLERANCE, find_max_score, find_nth_arm_above
 from gorthaur_gym.compiled.program import (
@@ -142,18 +143,12 @@ def has_slate_scores(state: SquareCBState, decision_id: int, slot_index: int) ->
 @kernel
 def _load_slate_scores(state: SquareCBState, round_input: Round) -> None:
     if has_slate_scores(state, round_input.decision_id, round_input.slot_index):
-        _copy_values(state.slate_scores, round_input.scores)
+        copy_array(state.slate_scores, round_input.scores)
         return
     score(state, round_input)
     if state.reuses_scores:
-        _copy_values(round_input.scores, state.slate_scores)
+        copy_array(round_input.scores, state.slate_scores)
         state.slate_id[0] = round_input.decision_id - round_input.slot_index
-
-
-@kernel
-def _copy_values(source: Floats, destination: Floats) -> None:
-    for index in range(len(source)):
-        destination[index] = source[index]
 
 
 @kernel
@@ -187,7 +182,7 @@ def score(state: SquareCBState, round_input: Round) -> None:
     if is_compiled(state.handles[0]):
         call_kernel(state.handles[0], SCORE, round_input)
     else:
-        _copy_values(state.python_scores, round_input.scores)
+        copy_array(state.python_scores, round_input.scores)
 
 
 @kernel

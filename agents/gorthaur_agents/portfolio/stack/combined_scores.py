@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gorthaur_gym.compiled import kernel
+from gorthaur_gym.compiled.arrays import copy_array
 from gorthaur_gym.compiled.round import Bits, Floats, Ints, Round
 
 
@@ -56,9 +57,3 @@ def record_slate(scores: CombinedScores, round_input: Round, is_reusable: bool) 
     scores.slate_id[0] = round_input.decision_id - round_input.slot_index
     scores.keys[0], scores.keys[1] = round_input.key, round_input.user_key
     scores.is_valid[0], scores.is_reusable[0] = True, is_reusable
-
-
-@kernel
-def copy_array(source: NDArray[np.number], destination: NDArray[np.number]) -> None:
-    for index in range(len(source)):
-        destination[index] = source[index]

@@ -29,13 +29,13 @@ from gorthaur_agents.portfolio.selector import (
 )
 from gorthaur_agents.portfolio.stack.combined_scores import (
     CombinedScores,
-    copy_array,
     has_slate_scores,
     record_slate,
 )
 from gorthaur_agents.portfolio.stack.regression import MemberTraits, Regression, update_regression
 from gorthaur_agents.portfolio.stack.weight_curve import WeightCurve, sample_weights
 from gorthaur_gym.compiled import kernel
+from gorthaur_gym.compiled.arrays import copy_array
 from gorthaur_gym.compiled.pending_decisions import get_ring_index
 from gorthaur_gym.compiled.program import (
     SCORE,

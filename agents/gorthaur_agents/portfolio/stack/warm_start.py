@@ -8,6 +8,7 @@ import numpy as np
 from gorthaur_gym.compiled.round import Ints
 from gorthaur_gym.core.agent import Problem
 from gorthaur_gym.core.warm_start import WarmStartData
+from gorthaur_gym.datasets.matrices import get_dense_rows
 
 _VALIDATION_FRACTION, _MAX_VALIDATION_DECISIONS = 0.2, 4000
 
@@ -37,16 +38,16 @@ def split_users(data: WarmStartData, decisions_per_row: int) -> tuple[WarmStartD
 
 def play_row(agent: Any, problem: Problem, data: WarmStartData, row: int) -> None:
     """Let `agent` serve one stay of the row's user, among the arms with a known reward."""
-    mask = np.ones(problem.n_arms, np.int8) if data.offered is None else _get_row(data.offered, row)
-    mask, rewards = (mask != 0).astype(np.int8), _get_row(data.rewards, row)
+    rows = np.array([row])
+    mask = (
+        np.ones(problem.n_arms, np.int8)
+        if data.offered is None
+        else get_dense_rows(data.offered, rows)[0]
+    )
+    mask, rewards = (mask != 0).astype(np.int8), get_dense_rows(data.rewards, rows)[0]
     context, user_id = data.contexts[row], data.user_ids[row] if data.user_ids else None
     for _ in range(problem.episode_length or 1):
         if slate_size := min(problem.slate_size, np.count_nonzero(mask)):
             for arm in agent.recommend(context, slate_size, mask, user_id=user_id):
                 agent.observe(context, arm, float(rewards[arm]), user_id=user_id)
                 mask[arm] = 0
-
-
-def _get_row(matrix: Any, row: int) -> Any:
-    values = matrix[[row]]
-    return np.ravel(values.toarray() if hasattr(values, "toarray") else values)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gorthaur_agents.portfolio.stack.combined_scores import copy_array
 from gorthaur_gym.compiled import kernel
+from gorthaur_gym.compiled.arrays import copy_array
 from gorthaur_gym.compiled.round import Floats, Ints
 
 _MAX_SAMPLE_COUNT = 400
